@@ -1,0 +1,74 @@
+"""The pretend device: its runtime, its memory and a count of its traffic with the host."""
+
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from types import SimpleNamespace
+
+runtime = SimpleNamespace(getDeviceCount=lambda: 1, driverGetVersion=lambda: 12080, deviceSynchronize=lambda: None)
+
+
+def is_available():
+    """The stand-in's device is always there."""
+    return True
+
+
+@dataclass
+class Device(AbstractContextManager):
+    """The one device, number 0."""
+
+    id: int = 0
+
+    def __exit__(self, *exception):
+        return None
+
+    def synchronize(self):
+        """Return at once: all work is already done."""
+
+
+@dataclass
+class Transfers:
+    """Counts operations that make the host wait for the device (`to_host`), and uploads (`to_device`)."""
+
+    to_host: int = 0
+    to_device: int = 0
+
+    def reset(self):
+        """Set both counts to zero."""
+        self.to_host = self.to_device = 0
+
+
+class MemoryPool:
+    """Counts the bytes of live arrays. It caches nothing, so the total is what is in use."""
+
+    _used = 0
+
+    def used_bytes(self):
+        """Bytes held by live arrays."""
+        return self._used
+
+    total_bytes = used_bytes
+
+    def free_all_blocks(self):
+        """Return at once: there is no cache to empty."""
+
+
+class Memory:
+    """One allocation, shared by an array and its views, and rounded up to 512 bytes as CuPy's pool does."""
+
+    __slots__ = ("size", "_pool")
+
+    def __init__(self, nbytes):
+        self.size, self._pool = -(-nbytes // 512) * 512, _pool
+        _pool._used += self.size
+
+    def __del__(self):
+        self._pool._used -= self.size
+
+
+def get_default_memory_pool():
+    """The pool that every array comes from."""
+    return _pool
+
+
+_pool = MemoryPool()
+transfers = Transfers()
