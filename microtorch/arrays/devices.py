@@ -1,0 +1,102 @@
+"""Where an array lives: NumPy serves "cpu" and CuPy serves "cuda". CuPy is imported on first use."""
+
+from __future__ import annotations
+
+import re
+from typing import Any
+
+import numpy as np
+
+from microtorch.arrays import Array
+
+_INSTALL = 'from the microtorch checkout, run `pip install ".[cuda12]"` or `".[cuda13]"` to match your driver'
+
+
+class device:
+    """A place for tensors: `device("cpu")`, `device("cuda")` or `device("cuda", 0)`."""
+
+    def __init__(self, type: str | int | device, index: int | None = None) -> None:
+        if not isinstance(type, (str, int, device)):
+            raise TypeError(f'a device is named by a string such as "cpu" or "cuda", not by {type!r}')
+        text = f"cuda:{type}" if isinstance(type, int) else str(type)
+        match = re.fullmatch(r"(cpu|cuda|mps|xpu)(?::(\d+))?", text if index is None else f"{text}:{index}")
+        if match is None:
+            raise RuntimeError(f'unknown device {type!r}: expected "cpu", "cuda" or "cuda:0"')
+        self.type: str = match[1]
+        self.index: int | None = None if match[2] is None else int(match[2])
+
+    def __str__(self) -> str:
+        return self.type if self.index is None else f"{self.type}:{self.index}"
+
+    def __repr__(self) -> str:
+        return f"device(type={self.type!r}" + ("" if self.index is None else f", index={self.index}") + ")"
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, device) and (self.type, self.index) == (other.type, other.index)
+
+    def __hash__(self) -> int:
+        return hash((self.type, self.index))
+
+
+DeviceLike = str | int | device | None
+CPU, GPU = device("cpu"), device("cuda", 0)
+HOST_TYPES = (np.ndarray, np.generic)
+
+
+def cupy() -> Any:
+    """The CuPy module, or an error that says what is missing."""
+    try:
+        import cupy
+    except ImportError as error:
+        # AssertionError is what a PyTorch built without CUDA raises.
+        raise AssertionError(f"CUDA needs CuPy, which could not be imported: {_INSTALL}") from error
+    if not cupy.cuda.is_available():
+        raise RuntimeError('CuPy found no NVIDIA GPU or no driver for it: install the driver, or use device="cpu"')
+    return cupy
+
+
+def library(place: DeviceLike) -> Any:
+    """NumPy or CuPy, for a user's `device=`."""
+    if place is None or place is CPU or place == "cpu":
+        return np
+    chosen = place if isinstance(place, device) else device(place)
+    if chosen.type == "cpu":
+        return np
+    if chosen.type != "cuda":
+        raise RuntimeError(f'microtorch runs on "cpu" and "cuda", not on "{chosen}"')
+    if chosen.index:
+        raise RuntimeError(f"microtorch uses one GPU, cuda:0, not {chosen}: choose it with CUDA_VISIBLE_DEVICES")
+    return cupy()
+
+
+def library_of(array: Array) -> Any:
+    """NumPy or CuPy, whichever owns `array`."""
+    return np if isinstance(array, HOST_TYPES) else cupy()
+
+
+def of(array: Array) -> device:
+    """The device that holds `array`."""
+    return CPU if isinstance(array, HOST_TYPES) else GPU
+
+
+def to_host(array: Array) -> np.ndarray:
+    """`array` as a NumPy array, copied only if it is on the GPU."""
+    return np.asarray(array) if isinstance(array, HOST_TYPES) else array.get()
+
+
+def move(array: Array, target: Any) -> Array:
+    """`array` in the library `target`, copied only if it is not there yet."""
+    return to_host(array) if target is np else target.asarray(array)
+
+
+def address(array: Array) -> int:
+    """Where in memory the first element of `array` lies."""
+    return int(array.ctypes.data if isinstance(array, np.ndarray) else array.data.ptr)
+
+
+def mismatch(name: str) -> RuntimeError:
+    """The error for an op that was given tensors on both devices."""
+    return RuntimeError(
+        f"Expected all tensors to be on the same device, but {name} found two devices, cuda:0 and cpu: "
+        "move the model and its data to one of them with .to(device)"
+    )

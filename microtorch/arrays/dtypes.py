@@ -1,0 +1,136 @@
+"""PyTorch's dtypes and its rules for mixing them, which widen less eagerly than NumPy's."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+import numpy as np
+
+from microtorch.arrays import Array
+
+NUMBERS = frozenset({bool, int, float})
+RANK = {"b": 0, "u": 1, "i": 1, "f": 2}  # bool < integer < floating point
+FROM_NUMPY: dict[np.dtype, dtype] = {}
+
+
+class dtype:
+    """The type of a tensor's elements, such as `microtorch.float32`."""
+
+    def __init__(self, name: str) -> None:
+        self.numpy = np.dtype(name)
+        self.itemsize = self.numpy.itemsize
+        self.is_floating_point = self.numpy.kind == "f"
+        self.is_signed = self.numpy.kind in "if"
+        FROM_NUMPY[self.numpy] = self
+
+    def __repr__(self) -> str:
+        return f"torch.{self.numpy.name}"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return named, (self.numpy.name,)
+
+
+float16, float32, float64 = dtype("float16"), dtype("float32"), dtype("float64")
+int8, int16, int32, int64 = dtype("int8"), dtype("int16"), dtype("int32"), dtype("int64")
+uint8, boolean = dtype("uint8"), dtype("bool")
+_default_float = float32
+
+
+def named(name: str) -> dtype:
+    """The dtype called `name`."""
+    return FROM_NUMPY[np.dtype(name)]
+
+
+def get_default_dtype() -> dtype:
+    """The dtype that Python floats become: float32 unless it was changed."""
+    return _default_float
+
+
+def set_default_dtype(d: dtype) -> None:
+    """Choose the floating-point dtype of new tensors and layers."""
+    global _default_float
+    if not isinstance(d, dtype) or not d.is_floating_point:
+        raise TypeError(f"the default dtype must be a floating-point dtype such as microtorch.float64, not {d!r}")
+    _default_float = d
+
+
+def to_numpy(requested: Any, otherwise: np.dtype | None = None) -> np.dtype:
+    """The NumPy dtype for a user's `dtype=`. None means `otherwise`, or else the default float."""
+    if isinstance(requested, dtype):
+        return requested.numpy
+    if requested is None:
+        return _default_float.numpy if otherwise is None else otherwise
+    if requested is float or requested is int or requested is bool:
+        return np.dtype(requested)
+    raise TypeError(f"dtype must be a microtorch dtype such as microtorch.float32, not {requested!r}")
+
+
+def of(value: Array | float) -> np.dtype:
+    """The dtype of an array, or the one that a Python number becomes."""
+    if isinstance(value, (bool, int, float)) and not isinstance(value, np.generic):
+        return _default_float.numpy if isinstance(value, float) else np.dtype(type(value))
+    return value.dtype
+
+
+def common(a: np.dtype, b: np.dtype) -> np.dtype:
+    """The dtype for two equal partners. A float wins over any integer: float32 + int64 is float32."""
+    if RANK[a.kind] == RANK[b.kind]:
+        return np.promote_types(a, b)
+    return a if RANK[a.kind] > RANK[b.kind] else b
+
+
+def result_type(*values: Array | float) -> np.dtype:
+    """Arrays with dimensions decide; 0-d arrays, then numbers, count only if they are of a higher rank."""
+    tiers: list[list[np.dtype]] = [[], [], []]
+    for value in values:
+        tiers[2 if type(value) in NUMBERS else 1 if np.ndim(value) == 0 else 0].append(of(value))
+    candidates = [functools.reduce(common, tier) for tier in tiers if tier]
+    return max(candidates, key=lambda candidate: RANK[candidate.kind])  # the first wins a tie
+
+
+def cast(value: Array | float, target: np.dtype) -> Array:
+    """`value` in another dtype, copied only if need be."""
+    if isinstance(value, (bool, int, float)):
+        return np.array(value).astype(target)[()]
+    return value.astype(target, copy=False)
+
+
+def promote(a: Array, b: Array) -> tuple[Array, Array]:
+    """Two arrays or numbers, converted so that NumPy computes with them in PyTorch's result dtype."""
+    if type(a) in NUMBERS:
+        ready = type(b) not in NUMBERS and b.dtype.kind == "f"
+    else:
+        ready = a.dtype.kind == "f" if type(b) in NUMBERS else a.dtype == b.dtype
+    if ready:
+        return a, b
+    target = result_type(a, b)
+    return cast(a, target), cast(b, target)
+
+
+def floating(value: Array) -> Array:
+    """`value` with integers and booleans turned into the default float, for functions such as `exp`."""
+    return value if value.dtype.kind == "f" else value.astype(_default_float.numpy)
+
+
+def promote_floating(a: Array, b: Array) -> tuple[Array, Array]:
+    """`promote` for functions such as division, whose result is never an integer."""
+    if of(a).kind == "f" or of(b).kind == "f":
+        return promote(a, b)
+    return cast(a, _default_float.numpy), cast(b, _default_float.numpy)
+
+
+def require_floating(name: str, array: Array, error: type[Exception] = RuntimeError) -> None:
+    """Refuse integers and booleans."""
+    if array.dtype.kind != "f":
+        raise error(f"{name} needs a floating-point tensor, not {array.dtype}: convert it with .float()")
+
+
+def require_same(name: str, first: Array, *others: Array) -> None:
+    """Refuse mixed dtypes, for the ops that PyTorch does not promote. An absent operand is None."""
+    for other in others:
+        if other is not None and other.dtype != first.dtype:
+            raise RuntimeError(
+                f"{name} needs tensors of the same dtype, but got {first.dtype} and {other.dtype}: "
+                "convert one with .float() or .double() (data from NumPy is float64 unless you say otherwise)"
+            )

@@ -1,0 +1,31 @@
+"""Turns NumPy's complaints about an op's arguments into PyTorch's exceptions."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+
+def not_a_tensor(name: str, value: Any) -> TypeError:
+    """The error for a list, array or the like where a tensor belongs."""
+    return TypeError(f"{name}() needs a Tensor, not {type(value).__name__}: convert it with microtorch.tensor(...)")
+
+
+def explain(name: str, arguments: Sequence[Any], error: Exception) -> Exception:
+    """The exception to raise for `error`, which came out of the op `name`."""
+    arrays = [argument for argument in arguments if hasattr(argument, "shape")]
+    if isinstance(error, ValueError) and "broadcast" in str(error).lower():
+        shapes = " and ".join(str(list(array.shape)) for array in arrays)
+        return RuntimeError(
+            f"{name}: shapes {shapes} do not broadcast. Counting from the last dimension, each pair of sizes must "
+            "match or hold a 1; add a dimension with unsqueeze(), or reshape()"
+        )
+    if isinstance(error, (TypeError, AttributeError)):
+        kinds = ", ".join(
+            f"{argument.dtype} Tensor"
+            if isinstance(getattr(argument, "dtype", None), np.dtype)
+            else type(argument).__name__
+            for argument in arguments
+        )
+        return TypeError(f"{name}() cannot take ({kinds}): {error}")
+    return error

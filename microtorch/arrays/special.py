@@ -1,0 +1,28 @@
+"""The error function, which NumPy lacks."""
+
+import math
+
+import numpy as np
+
+from microtorch.arrays import Array, devices
+
+# erf(x) = tanh(x * P(x^2)) to within 1.6e-7: a minimax fit of P on [0, 4], highest power first. Beyond 4, erf is 1.
+_P = (1.53329502e-07, -5.87799509e-06, 8.89745127e-05, -6.23455557e-04, -1.87551832e-04, 0.102767303, 1.1283794)
+_LIMIT = 4.5
+
+
+def erf(x: Array) -> Array:
+    """erf of a floating-point array, to the precision of its dtype."""
+    if x.dtype == np.float64:
+        values = devices.to_host(x)
+        exact = np.fromiter(map(math.erf, values.ravel().tolist()), np.float64, values.size)
+        return devices.move(exact.reshape(x.shape), devices.library_of(x))
+    bounded = x.astype(np.float32, copy=False).clip(-_LIMIT, _LIMIT)
+    square = bounded * bounded
+    polynomial = square * _P[0]
+    for coefficient in _P[1:-1]:
+        polynomial += coefficient
+        polynomial *= square
+    polynomial += _P[-1]
+    polynomial *= bounded
+    return np.tanh(polynomial).astype(x.dtype, copy=False)

@@ -1,0 +1,137 @@
+"""The two sides of a gradient check: slopes measured by nudging an input, and slopes claimed by autograd."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from microtorch.arrays import devices
+from microtorch.creation import tensor
+from microtorch.engine.differentiate import grad
+from microtorch.engine.grad_mode import enable_grad
+from microtorch.tensors import Tensor
+
+# Not 1, so that a rule which forgets to multiply by the incoming gradient is caught on a scalar output too.
+_INCOMING = 0.75
+
+
+def floating_tensors(value: Any) -> list[Tensor]:
+    """The floating-point tensors in a tensor, or in nested tuples, lists and dicts."""
+    if isinstance(value, Tensor):
+        return [value] if value.is_floating_point() else []
+    if isinstance(value, dict):
+        value = list(value.values())
+    return [found for item in value for found in floating_tensors(item)] if isinstance(value, (tuple, list)) else []
+
+
+def flat(tensors: Sequence[Tensor]) -> np.ndarray:
+    """All the elements, copied into one float64 vector."""
+    return np.concatenate([np.zeros(0), *(devices.to_host(one._array).ravel() for one in tensors)])
+
+
+class Probe:
+    """A function of no arguments, and the tensors that it reads. All its outputs count as one long vector."""
+
+    def __init__(
+        self, function: Callable[[], Any], inputs: dict[str, Tensor], output_names: Sequence[str] = ()
+    ) -> None:
+        self.function, self.inputs = function, inputs
+        self.outputs = self._call()
+        self.output_names = output_names or [f"output {position}" for position in range(len(self.outputs))]
+        self.size = sum(output.numel() for output in self.outputs)
+
+    def _call(self) -> list[Tensor]:
+        with enable_grad():
+            return floating_tensors(self.function())
+
+    def nudged(self, name: str, element: int, step: float) -> np.ndarray:
+        """The outputs when one element of one input is moved by `step`."""
+        array = self.inputs[name]._array
+        index = tuple(map(int, np.unravel_index(element, array.shape)))
+        with restored([self.inputs[name]]):
+            array[index] = array[index] + step
+            return flat(self._call())
+
+    def numeric(self, name: str, element: int, step: float) -> np.ndarray:
+        """d(each output) / d(one input element), by the central difference (f(x + h) - f(x - h)) / 2h."""
+        above, below = self.nudged(name, element, step), self.nudged(name, element, -step)
+        if not len(above) == len(below) == self.size:
+            return np.full(self.size, np.nan)  # the nudge changed an output's shape
+        with np.errstate(all="ignore"):
+            return (above - below) / (2 * step)
+
+    def analytic(self, weights: np.ndarray) -> dict[str, np.ndarray]:
+        """d(weights . outputs) / d(each input element), by one backward pass."""
+        outputs, incoming, start = [], [], 0
+        for output in self.outputs:
+            part = weights[start : start + output.numel()].reshape(output.shape) * _INCOMING
+            start += output.numel()
+            if output.requires_grad and part.any():
+                outputs.append(output)
+                incoming.append(tensor(part, dtype=output.dtype, device=output.device))
+        found = grad(outputs, self.inputs.values(), incoming, retain_graph=True, materialize_grads=True)
+        return {name: flat([gradient]) / _INCOMING for name, gradient in zip(self.inputs, found)}
+
+    def jacobian_rows(self, rows: Sequence[int]) -> dict[str, np.ndarray]:
+        """For each input, a matrix with the analytic gradient of one output element in each row."""
+        found = [self.analytic(np.arange(self.size) == row) for row in rows]
+        return {
+            name: np.array([row[name] for row in found]).reshape(len(rows), input.numel())
+            for name, input in self.inputs.items()
+        }
+
+    def output_element(self, row: int) -> str:
+        """A name such as "output 0 at [1, 2]" for one place in the vector of outputs."""
+        for name, output in zip(self.output_names, self.outputs):
+            if row < output.numel():
+                return element_name(name, output, row)
+            row -= output.numel()
+        return "a weighted sum of the outputs"
+
+    def of_gradients(self, incoming: Sequence[Tensor]) -> Probe:
+        """The probe of this function's gradients. Checking its slopes checks the second derivatives."""
+        inputs = list(self.inputs.values())
+
+        def gradients() -> tuple[Tensor, ...]:
+            pairs = [(output, weight) for output, weight in zip(self._call(), incoming) if output.requires_grad]
+            outputs, weights = [output for output, _ in pairs], [weight for _, weight in pairs]
+            return grad(outputs, inputs, weights, create_graph=True, materialize_grads=True)
+
+        extra = {
+            f"the incoming gradient of {name}": one
+            for name, one in zip(self.output_names, incoming)
+            if one.requires_grad
+        }
+        return Probe(gradients, self.inputs | extra, [f"the gradient of {name}" for name in self.inputs])
+
+    def random_incoming(self) -> list[Tensor]:
+        """A gradient for each output: arbitrary, repeatable, and drawn without touching the user's random stream."""
+        rng = np.random.default_rng(0)
+        return [
+            tensor(
+                rng.uniform(0.5, 1.5, out.shape) * rng.choice([-1, 1], out.shape),
+                dtype=out.dtype,
+                device=out.device,
+                requires_grad=True,
+            )
+            for out in self.outputs
+        ]
+
+
+def element_name(name: str, owner: Tensor, element: int) -> str:
+    """`name`, with the position of an element given by its place in the flattened tensor."""
+    return f"{name} at {list(map(int, np.unravel_index(element, owner.shape)))}" if owner.ndim else name
+
+
+@contextlib.contextmanager
+def restored(tensors: Sequence[Tensor]) -> Iterator[None]:
+    """Put the values of `tensors` back afterwards. Autograd sees neither the change nor its undoing."""
+    originals = [one._array.copy() for one in tensors]
+    try:
+        yield
+    finally:
+        for one, original in zip(tensors, originals):
+            one._array[...] = original

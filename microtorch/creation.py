@@ -1,0 +1,315 @@
+"""New tensors: from data, filled with a constant, or counting."""
+
+from __future__ import annotations
+
+import builtins
+import math
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from microtorch.arrays import Array, devices, dtypes, errors, shapes
+from microtorch.arrays.devices import DeviceLike
+from microtorch.arrays.quiet import quiet
+from microtorch.engine.tensor_base import TensorBase, wrap
+
+if TYPE_CHECKING:
+    from microtorch.tensors import Tensor
+
+__all__ = [
+    "tensor", "as_tensor", "from_numpy", "from_dlpack", "full", "zeros", "ones", "empty", "full_like", "zeros_like",
+    "ones_like", "empty_like", "eye", "arange", "range", "linspace", "logspace", "is_tensor",
+]  # fmt: skip
+
+DType = dtypes.dtype | None
+
+
+def leaf(array: Array, device: DeviceLike, requires_grad: bool) -> Tensor:
+    """A tensor that takes over `array`, moved to `device` if one is given."""
+    result = wrap(array if device is None else devices.move(array, devices.library(device)))
+    if requires_grad:
+        result.requires_grad = True
+    return result
+
+
+def tensor(data: Any, *, dtype: DType = None, device: DeviceLike = None, requires_grad: bool = False) -> Tensor:
+    """A tensor holding a copy of `data`: a number, nested lists, an array or a tensor."""
+    if isinstance(data, TensorBase) or hasattr(data, "__cuda_array_interface__"):
+        array = data._array if isinstance(data, TensorBase) else data
+        return leaf(quiet().run(array.astype, dtypes.to_numpy(dtype, array.dtype), "C"), device, requires_grad)
+    found: set[np.dtype] = set()
+    data = _plain_data(data, found)
+    natural = dtypes.to_numpy(None) if not found else found.pop()
+    for other in found:
+        natural = dtypes.common(natural, other)
+    try:
+        array = quiet().run(np.array, data, dtypes.to_numpy(dtype, natural), order="C")
+    except OverflowError as error:
+        raise (ValueError if dtype is None else RuntimeError)(f"a value does not fit the dtype: {error}") from None
+    except ValueError as error:
+        raise ValueError(f"cannot make a tensor from this data; are all its rows equally long? ({error})") from None
+    return leaf(array, device, requires_grad)
+
+
+def _plain_data(data: Any, found: set[np.dtype], depth: int = 0) -> Any:
+    """`data` with numbers in place of tensors. The dtypes met on the way are added to `found`."""
+    if type(data) in dtypes.NUMBERS:
+        found.add(dtypes.of(data))
+        return data
+    if isinstance(data, TensorBase):
+        if data._array.size != 1:
+            raise ValueError("only one-element tensors can be the items of a list: join larger ones with stack()")
+        found.add(data._array.dtype)
+        return data._array.item()
+    if hasattr(data, "__array__"):
+        array = np.asarray(data)
+        found.add(_supported(array.dtype))
+        return array
+    if isinstance(data, (int, float)):  # such as an IntEnum
+        return _plain_data(float(data) if isinstance(data, float) else int(data), found)
+    if isinstance(data, (str, bytes)):
+        raise (ValueError if depth else TypeError)(f"a tensor holds numbers, not text such as {data[:20]!r}")
+    if not isinstance(data, Sequence):
+        raise RuntimeError(f"cannot make a tensor from a {type(data).__name__}: give numbers, lists or an array")
+    if depth >= 64:
+        raise ValueError("a tensor has at most 64 dimensions")
+    kinds = set(map(type, data))
+    if kinds <= dtypes.NUMBERS:
+        found.update([dtypes.of(kind()) for kind in kinds])
+        return data
+    return [_plain_data(item, found, depth + 1) for item in data]
+
+
+def _supported(dtype: np.dtype) -> np.dtype:
+    if dtype not in dtypes.FROM_NUMPY:
+        raise TypeError(f"can't convert a NumPy array of {dtype}: convert it first, as in array.astype('float32')")
+    return dtype
+
+
+def from_numpy(ndarray: np.ndarray) -> Tensor:
+    """A tensor on the same memory as a NumPy array."""
+    if not isinstance(ndarray, np.ndarray):
+        raise TypeError(f"from_numpy needs a NumPy array, not a {type(ndarray).__name__}: use microtorch.tensor(...)")
+    _supported(ndarray.dtype)
+    if any(stride < 0 or stride % ndarray.itemsize for stride in ndarray.strides):
+        raise ValueError(f"a tensor cannot have the negative or uneven strides {ndarray.strides}: pass array.copy()")
+    return wrap(ndarray.view(np.ndarray))
+
+
+def as_tensor(data: Any, dtype: DType = None, device: DeviceLike = None) -> Tensor:
+    """`tensor(data)`, but sharing memory and history with `data` where that is possible."""
+    if isinstance(data, np.ndarray):
+        data = from_numpy(data)
+    if isinstance(data, TensorBase):
+        return data.to(device=device, dtype=dtype)  # type: ignore[attr-defined]
+    return tensor(data, dtype=dtype, device=device)
+
+
+def from_dlpack(ext_tensor: Any) -> Tensor:
+    """A tensor on the memory of another library's array."""
+    if ext_tensor.__dlpack_device__()[0] == 1:  # DLPack's code for the CPU
+        return from_numpy(np.from_dlpack(ext_tensor))
+    array = devices.cupy().from_dlpack(ext_tensor)
+    _supported(array.dtype)
+    return wrap(array)
+
+
+def is_tensor(obj: Any) -> bool:
+    """Whether `obj` is a Tensor."""
+    return isinstance(obj, TensorBase)
+
+
+def full(
+    size: Sequence[int], fill_value: Any, *, dtype: DType = None, device: DeviceLike = None, requires_grad: bool = False
+) -> Tensor:
+    """A tensor with every element equal to `fill_value`."""
+    value = fill_value.item() if isinstance(fill_value, (TensorBase, np.generic)) else fill_value  # type: ignore[union-attr]
+    if type(value) not in dtypes.NUMBERS:
+        raise TypeError(f"fill_value must be a number, not a {type(value).__name__}")
+    array = devices.library(device).empty(shapes.sizes([size]), dtypes.to_numpy(dtype, dtypes.of(value)))
+    try:
+        quiet().run(array.fill, value)
+    except (OverflowError, ValueError):
+        raise RuntimeError(f"{value} does not fit in {array.dtype}") from None
+    return leaf(array, None, requires_grad)
+
+
+def zeros(
+    *sizes: Any, size: Any = (), dtype: DType = None, device: DeviceLike = None, requires_grad: bool = False
+) -> Tensor:
+    """A tensor of zeros."""
+    return leaf(devices.library(device).zeros(shapes.sizes(sizes or size), dtypes.to_numpy(dtype)), None, requires_grad)
+
+
+def ones(
+    *sizes: Any, size: Any = (), dtype: DType = None, device: DeviceLike = None, requires_grad: bool = False
+) -> Tensor:
+    """A tensor of ones."""
+    return full(shapes.ints(sizes or size), 1.0, dtype=dtype, device=device, requires_grad=requires_grad)
+
+
+def empty(
+    *sizes: Any, size: Any = (), dtype: DType = None, device: DeviceLike = None, requires_grad: bool = False
+) -> Tensor:
+    """A tensor to be filled in later. It starts as zeros, so that stale memory never shows."""
+    return zeros(*sizes, size=size, dtype=dtype, device=device, requires_grad=requires_grad)
+
+
+def like(input: Tensor, dtype: DType, device: DeviceLike, requires_grad: bool) -> dict[str, Any]:
+    """Keyword arguments for a new tensor, taken from `input` unless they are given."""
+    if not isinstance(input, TensorBase):
+        raise errors.not_a_tensor("a function ending in _like", input)
+    return {
+        "dtype": dtype or input.dtype,
+        "device": input.device if device is None else device,
+        "requires_grad": requires_grad,
+    }
+
+
+def full_like(
+    input: Tensor, fill_value: Any, *, dtype: DType = None, device: DeviceLike = None, requires_grad: bool = False
+) -> Tensor:
+    """`full`, with the shape, dtype and device of `input`."""
+    options = like(input, dtype, device, requires_grad)
+    return full(input._array.shape, fill_value, **options)
+
+
+def zeros_like(input: Tensor, *, dtype: DType = None, device: DeviceLike = None, requires_grad: bool = False) -> Tensor:
+    """Zeros with the shape, dtype and device of `input`."""
+    return full_like(input, 0, dtype=dtype, device=device, requires_grad=requires_grad)
+
+
+def ones_like(input: Tensor, *, dtype: DType = None, device: DeviceLike = None, requires_grad: bool = False) -> Tensor:
+    """Ones with the shape, dtype and device of `input`."""
+    return full_like(input, 1, dtype=dtype, device=device, requires_grad=requires_grad)
+
+
+def new_tensor(
+    self: Tensor, data: Any, *, dtype: DType = None, device: DeviceLike = None, requires_grad: bool = False
+) -> Tensor:
+    """`tensor(data)`, with this tensor's dtype and device."""
+    return tensor(data, **like(self, dtype, device, requires_grad))
+
+
+def new_full(
+    self: Tensor,
+    size: Sequence[int],
+    fill_value: Any,
+    *,
+    dtype: DType = None,
+    device: DeviceLike = None,
+    requires_grad: bool = False,
+) -> Tensor:
+    """`full`, with this tensor's dtype and device."""
+    return full(size, fill_value, **like(self, dtype, device, requires_grad))
+
+
+def new_zeros(
+    self: Tensor,
+    *sizes: Any,
+    size: Any = (),
+    dtype: DType = None,
+    device: DeviceLike = None,
+    requires_grad: bool = False,
+) -> Tensor:
+    """`zeros`, with this tensor's dtype and device."""
+    return zeros(*sizes, size=size, **like(self, dtype, device, requires_grad))
+
+
+def new_ones(
+    self: Tensor,
+    *sizes: Any,
+    size: Any = (),
+    dtype: DType = None,
+    device: DeviceLike = None,
+    requires_grad: bool = False,
+) -> Tensor:
+    """`ones`, with this tensor's dtype and device."""
+    return ones(*sizes, size=size, **like(self, dtype, device, requires_grad))
+
+
+empty_like, new_empty = zeros_like, new_zeros
+
+
+def eye(
+    n: int, m: int | None = None, *, dtype: DType = None, device: DeviceLike = None, requires_grad: bool = False
+) -> Tensor:
+    """The identity matrix, with `n` rows and `m` columns."""
+    rows, columns = shapes.sizes((n, n if m is None else m))
+    return leaf(devices.library(device).eye(rows, columns, dtype=dtypes.to_numpy(dtype)), None, requires_grad)
+
+
+def arange(
+    start: Any = 0,
+    end: Any = None,
+    step: Any = 1,
+    *,
+    dtype: DType = None,
+    device: DeviceLike = None,
+    requires_grad: bool = False,
+) -> Tensor:
+    """Numbers from `start` up to but not including `end`. With one argument, that is `end`."""
+    start, end, step = (_number(value) for value in ((0, start, step) if end is None else (start, end, step)))
+    if not step or not math.isfinite(end - start) or (end - start) * step < 0:
+        raise RuntimeError(f"cannot count from {start} to {end} in steps of {step}")
+    whole = not any(isinstance(value, float) for value in (start, end, step))
+    count = len(builtins.range(start, end, step)) if whole else math.ceil((end - start) / step)
+    values = devices.library(device).arange(count) * step + start
+    return leaf(
+        values.astype(dtypes.to_numpy(dtype, np.dtype(np.int64) if whole else None), copy=False), None, requires_grad
+    )
+
+
+def range(
+    start: float,
+    end: float,
+    step: float = 1,
+    *,
+    dtype: DType = None,
+    device: DeviceLike = None,
+    requires_grad: bool = False,
+) -> Tensor:
+    """`arange`, but including `end`, and in floating point by default."""
+    if not step or (end - start) * step < 0:
+        raise RuntimeError(f"cannot count from {start} to {end} in steps of {step}")
+    values = np.arange(int((end - start) / step) + 1) * step + start
+    return leaf(values.astype(dtypes.to_numpy(dtype)), device, requires_grad)
+
+
+def linspace(
+    start: Any, end: Any, steps: int, *, dtype: DType = None, device: DeviceLike = None, requires_grad: bool = False
+) -> Tensor:
+    """`steps` evenly spaced numbers from `start` to `end`, both included."""
+    (count,), target = shapes.sizes((steps,)), dtypes.to_numpy(dtype)
+    # PyTorch's rounding: the step is rounded to the dtype, and each half counts from its own end.
+    precision = target if target.kind == "f" and target.itemsize > 2 else np.dtype(np.float64)
+    first, last = precision.type(_number(start)), precision.type(_number(end))
+    step, position = float((last - first) / max(count - 1, 1)), np.arange(count)
+    values = np.where(position < max(count // 2, 1), first + step * position, last - step * position[::-1])
+    return leaf(values.astype(target), device, requires_grad)
+
+
+def logspace(
+    start: Any,
+    end: Any,
+    steps: int,
+    base: float = 10.0,
+    *,
+    dtype: DType = None,
+    device: DeviceLike = None,
+    requires_grad: bool = False,
+) -> Tensor:
+    """`base ** linspace(start, end, steps)`."""
+    return tensor(
+        base ** linspace(start, end, steps, dtype=dtypes.float64),
+        dtype=dtype or dtypes.get_default_dtype(),
+        device=device,
+        requires_grad=requires_grad,
+    )
+
+
+def _number(value: Any) -> Any:
+    if isinstance(value, TensorBase) and value.requires_grad:
+        raise RuntimeError("the ends of a range are not differentiable: pass .item(), or scale a fixed range")
+    return value.item() if hasattr(value, "item") else value

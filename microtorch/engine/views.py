@@ -1,0 +1,66 @@
+"""Views: tensors that show part of another tensor's memory.
+
+However a view was made, it equals `base[index]` for some index, which its address and strides give away.
+So a recorded write through a view is a write to `base[index]`, and a view whose base has been written
+gets its history back as `base[index]`.
+"""
+
+from __future__ import annotations
+
+import weakref
+from typing import TYPE_CHECKING
+
+from microtorch.arrays import Array, devices
+from microtorch.engine.grad_mode import grad_mode
+from microtorch.engine.graph import Node, Patch
+
+if TYPE_CHECKING:
+    from microtorch.engine.tensor_base import TensorBase
+
+
+def mark_as_view(view: TensorBase, source: TensorBase) -> None:
+    """Note that `view`, just made by an op, shares the memory of `source`."""
+    view._version = source._version
+    view._base = base_of(source)
+    if source._node is not None and not grad_mode.recording:
+        # As in PyTorch, it requires a gradient but passes none on, so a later recorded write to it is refused.
+        view.requires_grad, view._base = True, None
+
+
+def base_of(tensor: TensorBase) -> TensorBase:
+    """The tensor whose history covers the memory of `tensor`: its base, unless `.data` has parted the two."""
+    base = tensor._base
+    return base if base is not None and base._version is tensor._version else tensor
+
+
+def locate(view: Array, base: Array) -> tuple[Array, ...]:
+    """Integer arrays, one for each dimension of `base`, such that `base[index]` holds the elements of `view`."""
+    library = devices.library_of(base)
+    offsets = library.full(view.shape, devices.address(view) - devices.address(base), "int64")
+    for dim, (size, stride) in enumerate(zip(view.shape, view.strides)):
+        offsets += (library.arange(size) * stride).reshape(size, *[1] * (view.ndim - dim - 1))
+    index = [library.zeros_like(offsets)] * base.ndim
+    for dim in sorted(range(base.ndim), key=lambda dim: -base.strides[dim]):
+        if base.shape[dim] > 1 and base.strides[dim]:
+            index[dim] = library.asarray(offsets // base.strides[dim])
+            offsets %= base.strides[dim]
+    return tuple(index)
+
+
+def catch_up(view: TensorBase) -> Node | None:
+    """The node of `view`, rebuilt first if its base has had a recorded write since."""
+    base = base_of(view)
+    newest = base._node
+    if newest is None or newest.op is None or (view._node is not None and view._node.time >= newest.time):
+        return view._node
+    index = locate(view._array, base._array)
+    rule = Patch if index else lambda grad, index: grad.sum()  # a 0-d base has no index
+    replace_node(view, Node("as_strided", view._array, [(newest, rule, [(index, None, None)])]))
+    return view._node
+
+
+def replace_node(tensor: TensorBase, node: Node | None) -> None:
+    """Give `tensor` a new history. A request to `retain_grad` follows it there."""
+    if tensor._node is not None and node is not None and tensor._node.keeper is not None:
+        tensor._node.keeper, node.keeper = None, weakref.ref(tensor)
+    tensor._node = node

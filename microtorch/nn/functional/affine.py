@@ -1,0 +1,65 @@
+"""The fully connected layer and its special case, a table look-up."""
+
+from __future__ import annotations
+
+from microtorch.arrays import Array, devices, dtypes, kernels
+from microtorch.engine.arguments import array_of, composite
+from microtorch.engine.graph import Patch
+from microtorch.engine.op import op
+from microtorch.ops.products import matmul
+from microtorch.ops.selection import zero_unless
+from microtorch.ops.shaping import rows
+from microtorch.tensors import Tensor
+
+__all__ = ["linear", "embedding", "one_hot"]
+
+
+@op(
+    input=lambda grad, weight: matmul(grad, weight),
+    weight=lambda grad, input: matmul(rows(grad).T, rows(input)),
+    bias=lambda grad: grad,
+)
+def linear(input: Array, weight: Array, bias: Array = None) -> Array:
+    """`input @ weight.T + bias`, over the last dimension of `input`."""
+    if weight.ndim != 2 or input.shape[-1:] != weight.shape[1:]:
+        raise RuntimeError(
+            f"linear: shapes {list(input.shape)} and {list(weight.shape)} (transposed) cannot be multiplied: "
+            "the input's last dimension must equal the layer's in_features"
+        )
+    dtypes.require_same("linear", input, weight, bias)
+    out = kernels.matmul(input, weight.T)
+    if bias is not None:
+        out += bias
+    return out
+
+
+def _rows_used(grad: Array, input: Array, padding_idx: int | None) -> Patch:
+    return Patch(
+        grad if padding_idx is None else zero_unless(grad, (input != padding_idx)[..., None]), (array_of(input),)
+    )
+
+
+@op(input=None, weight=_rows_used)
+def _embedding(input: Array, weight: Array, padding_idx: int | None) -> Array:
+    kernels.check_range("embedding", input, len(weight))
+    return weight.take(input, axis=0)
+
+
+@composite
+def embedding(input: Tensor, weight: Tensor, padding_idx: int | None = None) -> Tensor:
+    """The rows of `weight` that `input` names. Row `padding_idx` gets no gradient."""
+    if weight.ndim != 2:
+        raise RuntimeError(f"embedding needs a matrix of weights, not shape {list(weight.shape)}")
+    if padding_idx is not None and not -len(weight) <= padding_idx < len(weight):
+        raise AssertionError(f"padding_idx {padding_idx} is not one of the {len(weight)} rows")
+    return _embedding(input, weight, None if padding_idx is None else padding_idx % len(weight))
+
+
+@op()
+def one_hot(tensor: Array, num_classes: int = -1) -> Array:
+    """A new last dimension that is 1 at each class index, and 0 elsewhere."""
+    if num_classes == -1 and tensor.size == 0:
+        raise RuntimeError("one_hot cannot infer num_classes from an empty tensor")
+    count = int(tensor.max()) + 1 if num_classes == -1 else int(num_classes)
+    kernels.check_range("one_hot", tensor, count, RuntimeError)
+    return (tensor[..., None] == devices.library_of(tensor).arange(count)).astype("int64")

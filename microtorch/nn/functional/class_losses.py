@@ -1,0 +1,127 @@
+"""Losses for choosing one class out of several."""
+
+from __future__ import annotations
+
+from microtorch.arrays import Array, devices, dtypes, kernels
+from microtorch.engine.adjoints import spread
+from microtorch.engine.arguments import array_of
+from microtorch.engine.graph import Patch
+from microtorch.engine.op import op
+from microtorch.nn.functional.losses import chosen_reduction, reduced, require_constant, require_tensors
+from microtorch.ops import log_softmax
+from microtorch.ops.reductions import mean_over
+from microtorch.ops.selection import zero_unless
+from microtorch.tensors import Tensor
+
+__all__ = ["nll_loss", "cross_entropy"]
+
+
+def _chosen(target: Array) -> tuple[Array, Array]:
+    """The index of each row's target."""
+    return devices.library_of(target).arange(len(target)), target
+
+
+def _nll_gradient(grad: Array, target: Array, reduction: str) -> Patch:
+    count = target.shape[0]
+    share = grad / -max(count, 1) if reduction == "mean" else -grad
+    return Patch(share if share.ndim else spread(share, (count,)), _chosen(array_of(target)))
+
+
+@op(input=_nll_gradient, target=None)
+def _nll_loss(input: Array, target: Array, reduction: str) -> Array:
+    return -reduced(input[_chosen(target)], reduction)
+
+
+def nll_loss(
+    input: Tensor,
+    target: Tensor,
+    weight: Tensor | None = None,
+    size_average: bool | None = None,
+    ignore_index: int = -100,
+    reduce: bool | None = None,
+    reduction: str = "mean",
+) -> Tensor:
+    """Minus the log-probability of each target class. Classes run along dimension 1."""
+    require_tensors("nll_loss", input, target)
+    return _class_loss(input, target, weight, ignore_index, chosen_reduction(size_average, reduce, reduction), 0.0)
+
+
+def cross_entropy(
+    input: Tensor,
+    target: Tensor,
+    weight: Tensor | None = None,
+    size_average: bool | None = None,
+    ignore_index: int = -100,
+    reduce: bool | None = None,
+    reduction: str = "mean",
+    label_smoothing: float = 0.0,
+) -> Tensor:
+    """`nll_loss(log_softmax(input), target)`. The target is class indices, or probabilities shaped like `input`."""
+    require_tensors("cross_entropy", input, target)
+    reduction = chosen_reduction(size_average, reduce, reduction)
+    if not 0 <= label_smoothing <= 1:
+        raise RuntimeError(f"label_smoothing must be between 0 and 1, not {label_smoothing}")
+    dim = 1 if input._array.ndim > 1 else 0
+    log_probs = log_softmax(input, dim)
+    if input._array.shape != target._array.shape:
+        return _class_loss(log_probs, target, weight, ignore_index, reduction, label_smoothing)
+
+    dtypes.require_floating("cross_entropy with a target shaped like its input", target._array)
+    if ignore_index >= 0:
+        raise RuntimeError("ignore_index needs class indices as the target, not probabilities")
+    classes = input.size(dim)
+    if label_smoothing:
+        target = target * (1 - label_smoothing) + label_smoothing / classes
+    if weight is not None:
+        target = target * _class_weights(weight, classes).reshape(-1, *[1] * (input.ndim - dim - 1))
+    return reduced(-(log_probs * target).sum(dim), reduction)
+
+
+def _class_loss(
+    log_probs: Tensor, target: Tensor, weight: Tensor | None, ignore_index: int, reduction: str, smoothing: float
+) -> Tensor:
+    shape, target_shape = log_probs._array.shape, target._array.shape
+    if len(shape) == 1 and target_shape == (1,):
+        target_shape = ()
+    if not shape or target_shape != (shape[:1] + shape[2:] if len(shape) > 1 else ()):
+        error = ValueError if len(shape) < 2 or target_shape[:1] != shape[:1] else RuntimeError
+        raise error(
+            f"a target of shape {list(target_shape)} does not fit scores of shape {list(shape)}: scores of "
+            "[batch, classes, ...] need one class index for each of [batch, ...]"
+        )
+    dtypes.require_floating("nll_loss", log_probs._array, NotImplementedError)
+    if len(shape) != 2:
+        classes = shape[min(1, len(shape) - 1)]
+        table = log_probs.movedim(min(1, len(shape) - 1), -1).reshape(target.numel(), classes)
+        losses = _class_loss(table, target.reshape(-1), weight, ignore_index, reduction, smoothing)
+        return losses.reshape(target_shape) if reduction == "none" else losses
+
+    if target.dtype is dtypes.uint8:
+        target = target.long()
+    classes, kept = shape[1], None
+    if 0 <= ignore_index < classes or not kernels.all_between(target._array, 0, classes - 1):
+        kept = target != ignore_index
+        target = target * kept
+    if kept is not None or target.dtype is not dtypes.int64:
+        kernels.check_range("the target of this loss", target._array, classes)
+    if weight is None and kept is None and not smoothing:
+        return _nll_loss(log_probs, target, reduction)
+
+    losses = _nll_loss(log_probs, target, "none")
+    shares = log_probs.new_ones(len(target))
+    if weight is not None:
+        dtypes.require_same("a loss with class weights", log_probs._array, _class_weights(weight, classes)._array)
+        require_constant("nll_loss", weight)
+        shares, log_probs = weight[target], log_probs * weight
+        losses = losses * shares
+    if smoothing:
+        losses = (1 - smoothing) * losses - smoothing * mean_over(log_probs, (1,), False)
+    if kept is not None:
+        losses, shares = zero_unless(losses, kept), shares * kept
+    return losses.sum() / shares.sum() if reduction == "mean" else reduced(losses, reduction)
+
+
+def _class_weights(weight: Tensor, classes: int) -> Tensor:
+    if weight.shape != (classes,):
+        raise RuntimeError(f"there are {classes} classes, but the weight has shape {list(weight.shape)}")
+    return weight

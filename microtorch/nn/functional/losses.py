@@ -1,0 +1,213 @@
+"""Losses that compare a prediction with a target element by element."""
+
+from __future__ import annotations
+
+import math
+import warnings
+
+import numpy as np
+
+from microtorch.arrays import Array, dtypes, errors, kernels, shapes
+from microtorch.engine.grad_mode import is_grad_enabled
+from microtorch.engine.joint import Backward, joint
+from microtorch.engine.op import op
+from microtorch.nn.functional.activations import logsigmoid
+from microtorch.ops import clamp, log, log1p, sigmoid, sub
+from microtorch.ops.reductions import mean_over, sum_over
+from microtorch.tensors import Tensor
+
+__all__ = [
+    "mse_loss", "l1_loss", "smooth_l1_loss", "huber_loss", "binary_cross_entropy", "binary_cross_entropy_with_logits",
+]  # fmt: skip
+
+
+def chosen_reduction(size_average: bool | None, reduce: bool | None, reduction: str) -> str:
+    """The reduction to apply. The two older arguments overrule `reduction` when either is given."""
+    if size_average is not None or reduce is not None:
+        return "none" if reduce is not None and not reduce else "mean" if size_average in (None, True) else "sum"
+    if reduction not in ("mean", "sum", "none"):
+        raise ValueError(f'{reduction!r} is not a valid value for reduction: use "mean", "sum" or "none"')
+    return reduction
+
+
+def reduced(losses: Array, reduction: str) -> Array:
+    """The mean or sum of `losses`, or `losses` themselves."""
+    if reduction == "none":
+        return losses
+    return (mean_over if reduction == "mean" else sum_over)(losses, tuple(range(losses.ndim)), False)
+
+
+def _per_element(grad: Array, reduction: str, losses: Array) -> Array:
+    """The gradient that each of `losses` gets from `reduced(losses)`."""
+    return grad / max(math.prod(losses.shape), 1) if reduction == "mean" else grad
+
+
+@joint
+def _mse_loss(input: Array, target: Array, reduction: str) -> tuple[Array, Backward]:
+    error = sub(input, target)
+
+    def backward(grad: Array, needed: list[bool]) -> list[Array]:
+        slope = error * (2 * _per_element(grad, reduction, error))
+        return [slope, -slope if needed[1] else None]
+
+    return reduced(error * error, reduction), backward
+
+
+def mse_loss(
+    input: Tensor, target: Tensor, size_average: bool | None = None, reduce: bool | None = None, reduction: str = "mean"
+) -> Tensor:
+    """The squared error."""
+    _check_pair("mse_loss", input, target)
+    return _mse_loss(input, target, chosen_reduction(size_average, reduce, reduction))
+
+
+def l1_loss(
+    input: Tensor, target: Tensor, size_average: bool | None = None, reduce: bool | None = None, reduction: str = "mean"
+) -> Tensor:
+    """The absolute error."""
+    _check_pair("l1_loss", input, target)
+    return reduced((input - target).abs(), chosen_reduction(size_average, reduce, reduction))
+
+
+@op(error=lambda grad, error, delta: grad * clamp(error, -delta, delta))
+def _huber(error: Array, delta: float) -> Array:
+    size = np.abs(error)
+    near = np.minimum(size, delta)
+    return near * (size - 0.5 * near)
+
+
+def huber_loss(input: Tensor, target: Tensor, reduction: str = "mean", delta: float = 1.0) -> Tensor:
+    """Half the squared error up to `delta`, continued as a straight line."""
+    _check_pair("huber_loss", input, target)
+    if not delta > 0:
+        raise RuntimeError(f"huber_loss needs a positive delta, not {delta}")
+    return reduced(_huber(input - target, float(delta)), chosen_reduction(None, None, reduction))
+
+
+def smooth_l1_loss(
+    input: Tensor,
+    target: Tensor,
+    size_average: bool | None = None,
+    reduce: bool | None = None,
+    reduction: str = "mean",
+    beta: float = 1.0,
+) -> Tensor:
+    """The absolute error, rounded off into a parabola within `beta` of zero."""
+    if beta == 0:
+        return l1_loss(input, target, size_average, reduce, reduction)
+    loss = huber_loss(input, target, chosen_reduction(size_average, reduce, reduction), beta)
+    return loss if beta == 1 else loss / beta
+
+
+@joint
+def _binary_cross_entropy(input: Array, target: Array, weight: Array, reduction: str) -> tuple[Array, Backward]:
+    # The logs stop at -100, and the divisor below at 1e-12, so that a certain prediction gives finite numbers.
+    log_yes, log_no = clamp(log(input), -100.0, None), clamp(log1p(-input), -100.0, None)
+    losses = (target - 1) * log_no - target * log_yes
+
+    def backward(grad: Array, needed: list[bool]) -> list[Array]:
+        scale = _weighted(_per_element(grad, reduction, input), weight)
+        for_input = scale * (input - target) / clamp(input * (1 - input), 1e-12, None)
+        return [for_input, scale * (log_no - log_yes) if needed[1] else None]
+
+    return reduced(_weighted(losses, weight), reduction), backward
+
+
+def binary_cross_entropy(
+    input: Tensor,
+    target: Tensor,
+    weight: Tensor | None = None,
+    size_average: bool | None = None,
+    reduce: bool | None = None,
+    reduction: str = "mean",
+) -> Tensor:
+    """The log loss of probabilities: `-(target * log(input) + (1 - target) * log(1 - input))`."""
+    _check_binary("binary_cross_entropy", input, target, weight)
+    dtypes.require_same("binary_cross_entropy", input._array, target._array)
+    for name, array in (("input", input._array), ("target", target._array)):
+        if not kernels.all_between(array, 0, 1):
+            raise RuntimeError(f"all elements of {name} should be between 0 and 1: for logits, use BCEWithLogitsLoss")
+    return _binary_cross_entropy(input, target, _like(weight, input), chosen_reduction(size_average, reduce, reduction))
+
+
+@joint
+def _binary_cross_entropy_with_logits(
+    input: Array, target: Array, weight: Array, pos_weight: Array, reduction: str
+) -> tuple[Array, Backward]:
+    # log(1 - sigmoid(x)) = log(sigmoid(x)) - x, so one logsigmoid serves both classes.
+    log_yes, no = logsigmoid(input), 1 - target
+    both = None if pos_weight is None else no + pos_weight * target
+    losses = no * input - _weighted(log_yes, both)
+
+    def backward(grad: Array, needed: list[bool]) -> list[Array]:
+        scale = _weighted(_per_element(grad, reduction, input), weight)
+        for_input = scale * (_weighted(sigmoid(input), both) - _weighted(target, pos_weight))
+        if not needed[1]:
+            return [for_input, None]
+        return [for_input, -scale * (input if pos_weight is None else input + (pos_weight - 1) * log_yes)]
+
+    return reduced(_weighted(losses, weight), reduction), backward
+
+
+def binary_cross_entropy_with_logits(
+    input: Tensor,
+    target: Tensor,
+    weight: Tensor | None = None,
+    size_average: bool | None = None,
+    reduce: bool | None = None,
+    reduction: str = "mean",
+    pos_weight: Tensor | None = None,
+) -> Tensor:
+    """`binary_cross_entropy(sigmoid(input), target)`, but accurate for large logits."""
+    _check_binary("binary_cross_entropy_with_logits", input, target, weight, pos_weight)
+    dtypes.require_floating("the target of binary_cross_entropy_with_logits", target._array)
+    reduction = chosen_reduction(size_average, reduce, reduction)
+    return _binary_cross_entropy_with_logits(
+        _like(input, target), target, _like(weight, target), _like(pos_weight, target), reduction
+    )
+
+
+def _weighted(values: Array, weight: Array) -> Array:
+    return values if weight is None else values * weight
+
+
+def _like(tensor: Tensor | None, model: Tensor) -> Tensor | None:
+    return tensor if tensor is None or tensor._array.dtype == model._array.dtype else tensor.to(model.dtype)
+
+
+def require_tensors(name: str, input: Tensor, target: Tensor) -> None:
+    """Refuse arrays and lists."""
+    if not isinstance(input, Tensor) or not isinstance(target, Tensor):
+        raise errors.not_a_tensor(name, target if isinstance(input, Tensor) else input)
+
+
+def require_constant(name: str, weight: Tensor | None) -> None:
+    """Refuse a weight that wants a gradient, which a loss does not provide."""
+    if weight is not None and weight.requires_grad and is_grad_enabled():
+        raise RuntimeError(f"{name} is not differentiable with respect to its weights: pass weight.detach()")
+
+
+def _check_pair(name: str, input: Tensor, target: Tensor) -> None:
+    require_tensors(name, input, target)
+    if target._array.dtype.kind != "f":
+        dtypes.require_floating(name, input._array, NotImplementedError)
+    if input._array.shape != target._array.shape:
+        warnings.warn(
+            f"{name}: the target has shape {list(target.shape)} and the input {list(input.shape)}. They will be "
+            "broadcast, which is rarely meant: give them the same shape",
+            stacklevel=3,
+        )
+
+
+def _check_binary(name: str, input: Tensor, target: Tensor, *weights: Tensor | None) -> None:
+    require_tensors(name, input, target)
+    if input._array.shape != target._array.shape:
+        raise ValueError(
+            f"{name}: the target has shape {list(target.shape)} but the input {list(input.shape)}; "
+            "make them equal with squeeze() or unsqueeze()"
+        )
+    dtypes.require_floating(name, input._array)
+    for weight in weights:
+        require_constant(name, weight)
+        if weight is not None and not shapes.stretches_to(weight.shape, input.shape):
+            raise RuntimeError(f"{name}: a weight of shape {list(weight.shape)} does not fit input {list(input.shape)}")

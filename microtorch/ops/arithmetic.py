@@ -1,0 +1,186 @@
+"""Ops on two operands, either of which may be a Python number. The engine undoes their broadcasting."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from microtorch.arrays import Array, dtypes, kernels
+from microtorch.arrays.dtypes import NUMBERS, promote, promote_floating
+from microtorch.engine.op import op
+from microtorch.ops.elementwise import log, trunc
+from microtorch.ops.selection import zero_unless
+
+if TYPE_CHECKING:
+    from microtorch.tensors import Tensor
+
+__all__ = [
+    "mul", "add", "sub", "neg", "true_divide", "div", "floor_divide", "remainder", "pow", "square", "atan2", "lerp",
+    "addcmul", "addcdiv",
+]  # fmt: skip
+
+
+@op(input=lambda grad, other: grad * other, other=lambda grad, input: grad * input)
+def mul(input: Array, other: Array) -> Array:
+    """`input * other`."""
+    input, other = promote(input, other)
+    return input * other
+
+
+@op(input=lambda grad: grad, other=lambda grad: grad)
+def _add(input: Array, other: Array) -> Array:
+    input, other = promote(input, other)
+    return input + other
+
+
+@op(input=lambda grad: grad, other=lambda grad: -grad)
+def _sub(input: Array, other: Array) -> Array:
+    _refuse_bool("subtraction", input, other)
+    input, other = promote(input, other)
+    return input - other
+
+
+@op(input=lambda grad: -grad)
+def neg(input: Array) -> Array:
+    """`-input`."""
+    _refuse_bool("negation", input, input)
+    return -input
+
+
+@op(
+    input=lambda grad, other: grad / other, other=lambda grad, input, other: -grad * (true_divide(input, other) / other)
+)
+def true_divide(input: Array, other: Array) -> Array:
+    """`input / other`, always in floating point."""
+    input, other = promote_floating(input, other)
+    return input / other
+
+
+@op(input=lambda grad: zero_unless(grad, False), other=lambda grad: zero_unless(grad, False))
+def floor_divide(input: Array, other: Array) -> Array:
+    """`input // other`, rounding down."""
+    input, other = promote(input, other)
+    return input // _nonzero_if_integer(other)
+
+
+@op(input=lambda grad: grad, other=lambda grad, input, other: -grad * floor_divide(input, other))
+def remainder(input: Array, other: Array) -> Array:
+    """`input % other`, with the sign of `other`."""
+    input, other = promote(input, other)
+    return input % _nonzero_if_integer(other)
+
+
+def _base_gradient(grad: Array, input: Array, exponent: Array) -> Array:
+    # d/dx x^n = n x^(n-1), except that x^0 is constant even at x = 0
+    if type(exponent) not in NUMBERS:
+        return zero_unless(grad * exponent * pow(input, exponent - 1.0 * (exponent != 0)), exponent != 0)
+    if exponent == 0:
+        return zero_unless(grad, False)
+    return grad * exponent * (input if exponent == 2 else pow(input, exponent - 1))
+
+
+def _exponent_gradient(grad: Array, input: Array, exponent: Array, out: Array) -> Array:
+    # d/dn x^n = x^n log x, except that 0^n is constant for n >= 0
+    if type(input) in NUMBERS:
+        log_base = math.log(input) if input > 0 else -math.inf if input == 0 else math.nan
+    else:
+        log_base = log(input)
+    return grad * zero_unless(out * log_base, (exponent < 0) | (input != 0))
+
+
+@op(input=_base_gradient, exponent=_exponent_gradient)
+def pow(input: Array, exponent: Array) -> Array:
+    """`input ** exponent`."""
+    is_number = type(exponent) in NUMBERS
+    input, exponent = promote(input, exponent)
+    if dtypes.of(exponent).kind == "f" or dtypes.of(input).kind == "f":
+        return kernels.power(input, exponent) if is_number else np.power(input, exponent)
+    if is_number and exponent < 0:
+        raise RuntimeError("integers to negative integer powers are not allowed: convert the base with .float()")
+    # A negative power of an integer rounds to 0, unless the base is 1 or -1.
+    return np.power(input, np.abs(exponent)) * np.logical_or(exponent >= 0, np.abs(input) == 1)
+
+
+@op(
+    input=lambda grad, input, other: grad * other / (input * input + other * other),
+    other=lambda grad, input, other: -grad * input / (input * input + other * other),
+)
+def atan2(input: Array, other: Array) -> Array:
+    """The angle of the point (x=other, y=input)."""
+    return np.arctan2(*promote_floating(input, other))
+
+
+def add(input: Tensor | float, other: Tensor | float, *, alpha: float = 1) -> Tensor:
+    """`input + alpha * other`."""
+    return _add(input, other if alpha == 1 else _scaled(other, alpha, input))
+
+
+def sub(input: Tensor | float, other: Tensor | float, *, alpha: float = 1) -> Tensor:
+    """`input - alpha * other`."""
+    return _sub(input, other if alpha == 1 else _scaled(other, alpha, input))
+
+
+def div(input: Tensor | float, other: Tensor | float, *, rounding_mode: str | None = None) -> Tensor:
+    """`input / other`, or that rounded down ("floor") or towards zero ("trunc")."""
+    if rounding_mode is None:
+        return true_divide(input, other)
+    if rounding_mode not in ("floor", "trunc"):
+        raise RuntimeError(f'rounding_mode must be None, "trunc" or "floor", not {rounding_mode!r}')
+    down = floor_divide(input, other)
+    if rounding_mode == "floor":
+        return down
+    if down.is_floating_point():
+        return trunc(true_divide(input, other))
+    return down + ((down < 0) & (remainder(input, other) != 0))
+
+
+def square(input: Tensor) -> Tensor:
+    """`input ** 2`."""
+    return pow(input, 2)
+
+
+def lerp(input: Tensor, end: Tensor, weight: Tensor | float) -> Tensor:
+    """The point that lies `weight` of the way from `input` to `end`."""
+    return input + (end - input) * weight
+
+
+def addcmul(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: float = 1) -> Tensor:
+    """`input + value * tensor1 * tensor2`."""
+    return add(input, mul(tensor1, tensor2), alpha=value)
+
+
+def addcdiv(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: float = 1) -> Tensor:
+    """`input + value * tensor1 / tensor2`."""
+    return add(input, true_divide(tensor1, tensor2), alpha=value)
+
+
+@op(input=lambda grad, factor: grad * factor)  # unlike mul, it leaves a graph that can be walked again
+def _scale(input: Array, factor: float) -> Array:
+    input, factor = promote(input, factor)
+    return input * factor
+
+
+def _scaled(other: Array, alpha: float, partner: Array) -> Array:
+    if type(other) in NUMBERS or not isinstance(alpha, (int, float)):
+        return other * alpha
+    if not other.is_floating_point():
+        if type(partner) not in NUMBERS and partner.is_floating_point():
+            other = other.to(partner.dtype)
+        elif isinstance(alpha, float):
+            raise RuntimeError(f"for integer tensors, alpha must be an int, not {alpha}")
+    return _scale(other, alpha)
+
+
+def _refuse_bool(what: str, a: Array, b: Array) -> None:
+    if (type(a) not in NUMBERS and a.dtype.kind == "b") or (type(b) not in NUMBERS and b.dtype.kind == "b"):
+        raise RuntimeError(
+            f"{what} of a bool tensor is not supported: use ~ to invert a mask, or convert with .float()"
+        )
+
+
+def _nonzero_if_integer(divisor: Array) -> Array:
+    if type(divisor) not in NUMBERS and divisor.dtype.kind != "f" and not divisor.all():
+        raise RuntimeError("ZeroDivisionError: an integer tensor was divided by zero")
+    return divisor

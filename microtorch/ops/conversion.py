@@ -1,0 +1,47 @@
+"""Moving a tensor to another dtype or device."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from microtorch.arrays import devices, dtypes
+from microtorch.engine import adjoints
+from microtorch.engine.tensor_base import TensorBase
+
+if TYPE_CHECKING:
+    from microtorch.tensors import Tensor
+
+
+def destination(args: tuple[Any, ...], device: Any, dtype: Any) -> tuple[Any, Any]:
+    """The device and dtype named by the arguments of a `.to(...)`: either, both, or a tensor to match."""
+    for arg in args:
+        if isinstance(arg, TensorBase):
+            device, dtype = devices.of(arg._array), dtypes.FROM_NUMPY[arg._array.dtype]
+        elif isinstance(arg, (dtypes.dtype, type)):
+            dtype = arg
+        elif arg is not None:
+            device = arg
+    return device, dtype
+
+
+def to(
+    input: Tensor,
+    *args: Any,
+    device: devices.DeviceLike = None,
+    dtype: dtypes.dtype | None = None,
+    non_blocking: bool = False,
+    copy: bool = False,
+) -> Tensor:
+    """This tensor on the given device and in the given dtype; itself if nothing changes and `copy` is false."""
+    if len(args) > 1 and isinstance(args[-1], bool):  # non_blocking, and perhaps copy, by position
+        flags = [arg for arg in args if isinstance(arg, bool)]
+        args, copy = args[: -len(flags)], copy or flags[1:] == [True]
+    device, dtype = destination(args, device, dtype)
+    result = input
+    if dtype is not None and (target := dtypes.to_numpy(dtype)) != input._array.dtype:
+        result = adjoints.cast(result, target)
+    if device is not None and (to_host := devices.library(device) is np) != (type(input._array) is np.ndarray):
+        result = adjoints.to_cpu(result) if to_host else adjoints.to_gpu(result)
+    return input.clone() if copy and result is input else result

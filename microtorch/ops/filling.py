@@ -1,0 +1,69 @@
+"""Replacing all of a tensor's values."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any
+
+from microtorch.arrays import errors, shapes
+from microtorch.engine.graph import Version
+from microtorch.engine.inplace import EVERYTHING, assign
+from microtorch.engine.tensor_base import TensorBase
+from microtorch.ops.indexing import setitem
+
+if TYPE_CHECKING:
+    from microtorch.tensors import Tensor
+
+
+def copy_(input: Tensor, src: Tensor | float, non_blocking: bool = False) -> Tensor:
+    """Overwrite this tensor with `src`, which is broadcast, cast and moved to fit."""
+    if isinstance(src, TensorBase) and not shapes.stretches_to(src._array.shape, input._array.shape):
+        raise RuntimeError(f"cannot copy shape {list(src._array.shape)} into a tensor of shape {list(input.shape)}")
+    setitem(input, ..., src)
+    return input
+
+
+def fill_(input: Tensor, value: Tensor | float) -> Tensor:
+    """Set every element to `value`."""
+    if isinstance(value, TensorBase) and value._array.ndim:
+        raise RuntimeError(f"fill_ needs a number or a 0-d tensor, not shape {list(value._array.shape)}: use copy_")
+    return copy_(input, value)
+
+
+def zero_(input: Tensor) -> Tensor:
+    """Set every element to 0."""
+    assign(input, EVERYTHING, 0)
+    return input
+
+
+def clear_gradients(tensors: Iterable[Tensor], set_to_none: bool) -> None:
+    """Drop the `.grad` of each tensor, or else fill it with zeros."""
+    for tensor in tensors:
+        if set_to_none:
+            tensor._grad = None
+        elif tensor._grad is not None:
+            tensor._grad._node = None
+            zero_(tensor._grad)
+
+
+def replace_data(tensor: Tensor, data: Any) -> None:
+    """`tensor.data = data`: the same tensor, on other memory."""
+    if not isinstance(data, TensorBase):
+        raise errors.not_a_tensor("assigning .data", data)
+    old, new, node = tensor._array, data._array, tensor._current_node()
+    if new is old:
+        return
+    if node is not None and new.dtype.kind != "f":
+        raise RuntimeError(f"the .data of a tensor that requires gradients must be floating-point, not {new.dtype}")
+    same_kind = (old.shape, old.dtype, type(old)) == (new.shape, new.dtype, type(new))
+    if not same_kind and not tensor.is_leaf:
+        raise RuntimeError("the .data of a tensor that has a grad_fn must keep its shape, dtype and device")
+    # A version of its own: graphs and views that hold the old memory are unaffected by later writes.
+    tensor._array, tensor._version, tensor._base = new, Version(), None
+    leaf = node or tensor._frozen_leaf
+    if not same_kind and leaf is not None:
+        # Gradients from graphs built before now would not fit, so they must not arrive.
+        leaf.keeper = tensor._node = tensor._frozen_leaf = None
+        tensor.requires_grad = node is not None
+        if tensor._node is not None:
+            tensor._node.hooks = leaf.hooks

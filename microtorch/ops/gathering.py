@@ -1,0 +1,177 @@
+"""Reading and writing at positions given by a tensor of indices."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from microtorch.arrays import Array, devices, dtypes, kernels, shapes
+from microtorch.engine import adjoints, inplace
+from microtorch.engine.arguments import array_of, composite
+from microtorch.engine.graph import Patch
+from microtorch.engine.op import op
+from microtorch.engine.tensor_base import TensorBase, wrap
+
+if TYPE_CHECKING:
+    from microtorch.tensors import Tensor
+
+__all__ = [
+    "gather", "scatter", "scatter_add", "index_select", "index_add", "masked_select", "repeat_interleave", "diagonal",
+    "diag", "trace",
+]  # fmt: skip
+
+
+def positions(index: Array, dim: int) -> tuple[Array, ...]:
+    """The NumPy index that follows `index` along `dim`, and stays in place along the other dimensions."""
+    library, last = devices.library_of(index), index.ndim - 1
+    return tuple(
+        index if axis == dim else library.arange(size).reshape(size, *[1] * (last - axis))
+        for axis, size in enumerate(index.shape)
+    )
+
+
+@op(input=lambda grad, dim, index: Patch(grad, positions(array_of(index), dim)), index=None)
+def take_along(input: Array, dim: int, index: Array) -> Array:
+    """`gather` for indices that are known to be valid."""
+    return kernels.contiguous(input[positions(index, dim)])
+
+
+@composite
+def gather(input: Tensor, dim: int, index: Tensor) -> Tensor:
+    """For `dim=1`, `out[i, j] = input[i, index[i, j]]`; and likewise for other dimensions."""
+    if input.ndim == 0 or index.ndim == 0:
+        return gather(input.reshape(input.shape or 1), dim, index.reshape(index.shape or 1)).reshape(index.shape)
+    return take_along(input, _checked_dim("gather", input, dim, index), index)
+
+
+def scatter_(input: Tensor, dim: int, index: Tensor, src: Tensor | float | None = None, *, value: Any = None) -> Tensor:
+    """For `dim=1`, `input[i, index[i, j]] = src[i, j]`; and likewise for other dimensions."""
+    source = value if src is None else src
+    where = positions(index._array.copy(), _checked_dim("scatter", input, dim, index))
+    inplace.assign(input, where, _source("scatter", input, index, source) if isinstance(source, TensorBase) else source)
+    return input
+
+
+@composite
+def scatter(input: Tensor, dim: int, index: Tensor, src: Tensor | float | None = None, *, value: Any = None) -> Tensor:
+    """A copy of `input` after `scatter_`."""
+    return scatter_(input.clone(), dim, index, src, value=value)
+
+
+@composite
+def scatter_add(input: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
+    """`scatter`, adding to `input` instead of replacing. Repeated indices accumulate."""
+    where = positions(index._array.copy(), _checked_dim("scatter_add", input, dim, index))
+    return input + adjoints.place(_source("scatter_add", input, index, src), where, input._array.shape)
+
+
+@composite
+def index_select(input: Tensor, dim: int, index: Tensor) -> Tensor:
+    """The entries along `dim` that the vector `index` names."""
+    return adjoints.pick(input, _whole_entries("index_select", input, dim, index, IndexError))
+
+
+@composite
+def index_add(input: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: float = 1) -> Tensor:
+    """`input`, with entry `i` of `alpha * source` added to entry `index[i]`, along `dim`."""
+    where = _whole_entries("index_add", input, dim, index, IndexError if input.ndim == 1 else RuntimeError)
+    dtypes.require_same("index_add", input._array, source._array)
+    expected = list(input.shape)
+    expected[dim] = index.numel()
+    if list(source.shape) != expected:
+        raise RuntimeError(f"index_add needs a source of shape {expected}, not {list(source.shape)}")
+    if source.device != input.device:
+        raise devices.mismatch("index_add")
+    return input.add(adjoints.place(source, where, input._array.shape), alpha=alpha)
+
+
+@composite
+def masked_select(input: Tensor, mask: Tensor) -> Tensor:
+    """The elements where `mask` holds, as a vector."""
+    if mask.dtype is not dtypes.boolean:
+        raise RuntimeError(f"masked_select needs a boolean mask, not {mask.dtype}")
+    mask = mask | input.new_zeros(input.shape, dtype=dtypes.boolean)
+    return input.expand(mask.shape)[mask]
+
+
+@composite
+def repeat_interleave(input: Tensor, repeats: Tensor | int, dim: int | None = None) -> Tensor:
+    """Repeat each entry along `dim`, or each element, in its place: [a, b] becomes [a, a, b, b]."""
+    if dim is None:
+        input, dim = input.flatten(), 0
+    size = input.size(dim)
+    counts = devices.to_host(repeats._array) if isinstance(repeats, TensorBase) else np.array(repeats)
+    if counts.ndim > 1 or counts.size not in (1, size) or (counts < 0).any():
+        raise RuntimeError(f"repeat_interleave needs 1 or {size} counts, none negative, but got {counts.tolist()}")
+    return index_select(input, dim, wrap(np.arange(size).repeat(counts)).to(input.device))
+
+
+def _onto_diagonal(grad: Array, offset: int, input_shape: tuple[int, ...]) -> Patch:
+    steps = devices.library_of(array_of(grad)).arange(grad.shape[-1])
+    return Patch(grad, (..., steps + max(-offset, 0), steps + max(offset, 0)))
+
+
+@op(input=_onto_diagonal)
+def _diagonal(input: Array, offset: int) -> Array:
+    return kernels.writeable_like(input.diagonal(offset, input.ndim - 2, input.ndim - 1), input)
+
+
+@composite
+def diagonal(input: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Tensor:
+    """A view of the diagonal of dimensions `dim1` and `dim2`, as a new last dimension."""
+    return _diagonal(input.movedim((dim1, dim2), (-2, -1)), offset)
+
+
+@composite
+def diag(input: Tensor, diagonal: int = 0) -> Tensor:
+    """The diagonal of a matrix, or the matrix that has a vector for its diagonal."""
+    if input.ndim == 2:
+        return _diagonal(input, diagonal).clone()
+    if input.ndim != 1:
+        raise RuntimeError(f"diag needs a vector or a matrix, not shape {list(input.shape)}")
+    shape = (len(input) + abs(diagonal),) * 2
+    return adjoints.place(input, _onto_diagonal(input, diagonal, shape).index[1:], shape)
+
+
+@composite
+def trace(input: Tensor) -> Tensor:
+    """The sum of a matrix's diagonal."""
+    if input.ndim != 2:
+        raise RuntimeError(f"trace needs a matrix, not shape {list(input.shape)}")
+    return _diagonal(input, 0).sum()
+
+
+def _checked_dim(name: str, input: Tensor, dim: int, index: Tensor) -> int:
+    have, want = input._array.shape, index._array.shape
+    dim = shapes.axis(dim, len(have))
+    if not have or len(want) != len(have) or any(want[axis] > have[axis] for axis in range(len(have)) if axis != dim):
+        raise RuntimeError(
+            f"{name}: an index of shape {list(want)} does not fit a tensor of shape {list(have)}. It needs as many "
+            f"dimensions, and must be no larger in any but dimension {dim}"
+        )
+    if type(index._array) is not type(input._array):
+        raise devices.mismatch(name)
+    kernels.check_range(name, index._array, have[dim], RuntimeError)
+    return dim
+
+
+def _source(name: str, input: Tensor, index: Tensor, src: Any) -> Tensor:
+    """The part of `src` that `index` covers."""
+    dtypes.require_same(name, input._array, src._array)
+    if src.device != input.device:
+        raise devices.mismatch(name)
+    if src.ndim != index.ndim or any(want > have for want, have in zip(index.shape, src.shape)):
+        raise RuntimeError(
+            f"{name}: src of shape {list(src.shape)} does not cover an index of shape {list(index.shape)}"
+        )
+    return src if src.shape == index.shape else src[tuple(map(slice, index.shape))]
+
+
+def _whole_entries(name: str, input: Tensor, dim: int, index: Tensor, error: type[Exception]) -> tuple[Any, ...]:
+    if index.ndim > 1:
+        raise IndexError(f"{name} needs a vector of indices, not shape {list(index.shape)}")
+    if type(index._array) is not type(input._array):
+        raise devices.mismatch(name)
+    kernels.check_range(name, index._array, input.size(dim), error)
+    return (slice(None),) * shapes.axis(dim, input.ndim) + (index._array.flatten(),)

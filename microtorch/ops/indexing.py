@@ -1,0 +1,133 @@
+"""`x[index]` and `x[index] = value`: PyTorch's indices, translated into NumPy's."""
+
+from __future__ import annotations
+
+import operator
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from microtorch.arrays import Array, devices, dtypes, kernels
+from microtorch.engine import adjoints, inplace
+from microtorch.engine.graph import Patch
+from microtorch.engine.op import op
+from microtorch.engine.tensor_base import TensorBase
+
+if TYPE_CHECKING:
+    from microtorch.tensors import Tensor
+
+Index = tuple[Any, ...]
+
+
+@op(input=lambda grad, index: Patch(grad, index))
+def subview(input: Array, index: Index) -> Array:
+    """The view `input[index]`, for a NumPy index of ints, slices, None and one `...`."""
+    return input[index]
+
+
+def getitem(input: Tensor, index: Any) -> Tensor:
+    """`input[index]`: a view for ints and slices, and a copy for tensors, lists and masks."""
+    basic, advanced = _translate(input, index)
+    if basic is not None:
+        input = subview(input, basic)
+    return input if advanced is None else adjoints.pick(input, advanced)
+
+
+def setitem(target: Tensor, index: Any, value: Any) -> None:
+    """`target[index] = value`."""
+    basic, advanced = _translate(target, index)
+    if isinstance(value, np.generic):
+        value = value.item()
+    if type(value) not in dtypes.NUMBERS:
+        if not isinstance(value, TensorBase):
+            raise TypeError(
+                f"can't assign a {type(value).__name__} to a Tensor: convert it with microtorch.tensor(...)"
+            )
+        if advanced is not None and value._array.dtype != target._array.dtype and value._array.size > 1:
+            dtypes.require_same("assignment by tensor index", target._array, value._array)
+        value = _without_leading_ones(value, target)
+    if basic is not None and advanced is not None:
+        target = subview(target, basic)
+    inplace.assign(target, advanced or basic or (...,), value)
+
+
+def _without_leading_ones(value: Any, target: Tensor) -> Tensor:
+    shape = value._array.shape
+    while shape and shape[0] == 1:
+        shape = shape[1:]
+    value = value if shape == value._array.shape else value.reshape(shape)
+    return value if type(value._array) is type(target._array) else value.to(target.device)
+
+
+def _translate(input: Tensor, index: Any) -> tuple[Index | None, Index | None]:
+    """An index for a view and an index for a copy, to be applied in that order. One of them may be None."""
+    if type(index) is int:
+        return (index, ...), None
+    if not isinstance(index, tuple):
+        # PyTorch reads a short list that holds slices or sequences as a tuple.
+        nested = type(index) is list and len(index) < 32 and any(_is_compound(item) for item in index)
+        index = tuple(index) if nested else (index,)
+    parts, has_int, has_array, has_ellipsis = [], False, False, False
+    for given in index:
+        part = given if type(given) is int or given is None or given is ... else _part(given, input)
+        has_int |= type(part) is int
+        has_array |= hasattr(part, "dtype")
+        has_ellipsis |= part is ...
+        parts.append(part)
+    if not has_array:
+        return (tuple(parts) if has_ellipsis else (*parts, ...)), None
+    if type(input._array) is not np.ndarray:
+        _check_bounds(parts, input._array.shape)
+    if not has_int:
+        return None, tuple(parts)
+    # PyTorch applies ints first. NumPy would treat them as arrays, and order the result's dimensions differently.
+    ints: list[Any] = []
+    for part in parts:
+        ints += [part] if type(part) is int or part is ... else [slice(None)] * _dims_used(part)
+    return (tuple(ints) if has_ellipsis else (*ints, ...)), tuple(part for part in parts if type(part) is not int)
+
+
+def _is_compound(item: Any) -> bool:
+    return item is None or item is ... or isinstance(item, (TensorBase, list, tuple, range, slice, np.ndarray))
+
+
+def _part(given: Any, input: Tensor) -> Any:
+    """One entry of an index: an int, a slice of ints, or an array of our own on the device of `input`."""
+    if type(given) is slice:
+        start, stop, step = given.start, given.stop, given.step
+        if step is not None and step <= 0:
+            raise ValueError("a slice's step must be greater than zero: use flip() to reverse a tensor")
+        if (start is None or type(start) is int) and (stop is None or type(stop) is int) and step is None:
+            return given
+        return slice(*(None if bound is None else operator.index(bound) for bound in (start, stop, step)))
+    if isinstance(given, str):
+        raise TypeError(f"a tensor cannot be indexed by the string {given!r}")
+    array = given._array if isinstance(given, TensorBase) else np.asarray(given)
+    if array.size == 0 and isinstance(given, (list, tuple, range)):
+        array = array.astype(np.int64)
+    if array.dtype.kind not in "biu":
+        raise IndexError(f"indices must be ints, slices, None, ... or integer or bool tensors, not {array.dtype}")
+    if array.dtype == np.uint8 and isinstance(given, (TensorBase, np.ndarray)):
+        array = array.astype(bool)
+    if array.ndim == 0 and array.dtype.kind != "b":
+        return int(array)
+    if type(array) is not np.ndarray and type(input._array) is np.ndarray:
+        raise devices.mismatch("indexing")
+    # Copied, so that a later change to the user's index cannot misroute a gradient.
+    return devices.library_of(input._array).array(array, dtype=bool if array.dtype.kind == "b" else np.int64, order="C")
+
+
+def _dims_used(part: Any) -> int:
+    if part is None or part is ...:
+        return 0
+    return part.ndim if hasattr(part, "dtype") and part.dtype.kind == "b" else 1
+
+
+def _check_bounds(parts: list[Any], shape: tuple[int, ...]) -> None:
+    skipped, dim = len(shape) - sum(map(_dims_used, parts)), 0
+    if skipped < 0:
+        raise IndexError(f"too many indices for a tensor of shape {list(shape)}")
+    for part in parts:
+        if hasattr(part, "dtype") and part.dtype.kind == "i":
+            kernels.check_range(f"dimension {dim}", part, shape[dim], negative=True)
+        dim += skipped if part is ... else _dims_used(part)

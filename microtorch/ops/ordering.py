@@ -1,0 +1,177 @@
+"""Largest, smallest and sorted elements. Most find indices first, then gather, which routes the gradient."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, NamedTuple, overload
+
+import numpy as np
+
+from microtorch.arrays import Array, Shape, kernels, shapes
+from microtorch.arrays.shapes import Dims
+from microtorch.engine.arguments import composite
+from microtorch.engine.op import op
+from microtorch.engine.tensor_base import TensorBase
+from microtorch.ops.gathering import take_along
+from microtorch.ops.reductions import sum_over, unreduced
+from microtorch.ops.selection import maximum, minimum, zero_unless
+
+if TYPE_CHECKING:
+    from microtorch.tensors import Tensor
+
+__all__ = ["amax", "amin", "argmax", "argmin", "max", "min", "argsort", "sort", "topk", "median"]
+
+
+class ValuesAndIndices(NamedTuple):
+    """Chosen elements, and where along the dimension they were found."""
+
+    values: Tensor
+    indices: Tensor
+
+    def __repr__(self) -> str:
+        return f"torch.return_types.{type(self).__name__.lower()}(\nvalues={self.values!r},\nindices={self.indices!r})"
+
+
+class Max(ValuesAndIndices): ...
+
+
+class Min(ValuesAndIndices): ...
+
+
+class Sort(ValuesAndIndices): ...
+
+
+class TopK(ValuesAndIndices): ...
+
+
+class Median(ValuesAndIndices): ...
+
+
+def _shared_among_winners(grad: Array, input: Array, axes: Shape, out: Array) -> Array:
+    winners = (input == unreduced(out, axes, input.shape)) | (input != input)  # nan beats everything
+    return zero_unless(unreduced(grad, axes, input.shape) / sum_over(winners, axes, True), winners)
+
+
+@op(input=_shared_among_winners)
+def _amax(input: Array, axes: Shape, keepdim: bool) -> Array:
+    return input.max(axis=axes, keepdims=keepdim)
+
+
+@op(input=_shared_among_winners)
+def _amin(input: Array, axes: Shape, keepdim: bool) -> Array:
+    return input.min(axis=axes, keepdims=keepdim)
+
+
+@composite
+def amax(input: Tensor, dim: Dims = (), keepdim: bool = False) -> Tensor:
+    """The largest element, overall or along `dim`. Ties share the gradient evenly."""
+    return _amax(input, _nonempty("max", input, dim), keepdim)
+
+
+@composite
+def amin(input: Tensor, dim: Dims = (), keepdim: bool = False) -> Tensor:
+    """The smallest element, overall or along `dim`. Ties share the gradient evenly."""
+    return _amin(input, _nonempty("min", input, dim), keepdim)
+
+
+@op()
+def _arg(input: Array, largest: bool, dim: int | None, keepdim: bool) -> Array:
+    find = input.argmax if largest else input.argmin
+    return find(axis=shapes.axis(dim, input.ndim) if dim is not None and input.ndim else None, keepdims=keepdim)
+
+
+@composite
+def argmax(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Tensor:
+    """The index of the first largest element, in the flattened tensor or along `dim`."""
+    _nonempty("argmax", input, dim, IndexError)
+    return _arg(input, True, dim, keepdim)
+
+
+@composite
+def argmin(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Tensor:
+    """The index of the first smallest element, in the flattened tensor or along `dim`."""
+    _nonempty("argmin", input, dim, IndexError)
+    return _arg(input, False, dim, keepdim)
+
+
+@overload
+def max(input: Tensor) -> Tensor: ...
+@overload
+def max(input: Tensor, other: Tensor) -> Tensor: ...
+@overload
+def max(input: Tensor, dim: int, keepdim: bool = False) -> Max: ...
+@composite  # type: ignore[misc]
+def max(input: Tensor, dim: Any = None, keepdim: bool = False, *, other: Tensor | None = None) -> Any:
+    """The largest element; or `(values, indices)` along `dim`; or, given a second tensor, their `maximum`."""
+    if other is not None or isinstance(dim, TensorBase):
+        return maximum(input, dim if other is None else other)
+    return amax(input) if dim is None else Max(*_at(input, dim, argmax(input, dim, True), keepdim))
+
+
+@overload
+def min(input: Tensor) -> Tensor: ...
+@overload
+def min(input: Tensor, other: Tensor) -> Tensor: ...
+@overload
+def min(input: Tensor, dim: int, keepdim: bool = False) -> Min: ...
+@composite  # type: ignore[misc]
+def min(input: Tensor, dim: Any = None, keepdim: bool = False, *, other: Tensor | None = None) -> Any:
+    """The smallest element; or `(values, indices)` along `dim`; or, given a second tensor, their `minimum`."""
+    if other is not None or isinstance(dim, TensorBase):
+        return minimum(input, dim if other is None else other)
+    return amin(input) if dim is None else Min(*_at(input, dim, argmin(input, dim, True), keepdim))
+
+
+@op()
+def argsort(input: Array, dim: int = -1, descending: bool = False, stable: bool = False) -> Array:
+    """The indices that sort along `dim`. Equal elements always keep their order."""
+    dim = shapes.axis(dim, input.ndim)
+    if input.ndim == 0:
+        return input.argmax()
+    if not descending:
+        return kernels.contiguous(np.argsort(input, dim, kind="stable"))
+    # Sorting the reversed input and reversing the answer keeps ties in order, and puts nan first.
+    backwards = shapes.along(dim, slice(None, None, -1))
+    return kernels.contiguous(input.shape[dim] - 1 - np.argsort(input[backwards], dim, kind="stable")[backwards])
+
+
+@composite
+def sort(input: Tensor, dim: int = -1, descending: bool = False, *, stable: bool = False) -> Sort:
+    """`(values, indices)`, sorted along `dim`. Equal elements always keep their order."""
+    return Sort(*_at(input, dim, argsort(input, dim, descending), True))
+
+
+@composite
+def topk(input: Tensor, k: int, dim: int = -1, largest: bool = True, sorted: bool = True) -> TopK:
+    """`(values, indices)` of the `k` largest or smallest elements along `dim`, best first."""
+    size = input.size(dim) if input.ndim else 1
+    if not 0 <= k <= size:
+        raise RuntimeError(f"topk: k={k} is out of range for a dimension of size {size}")
+    order = argsort(input, dim, largest)
+    return TopK(*_at(input, dim, order.narrow(dim, 0, k).clone() if input.ndim else order, True))
+
+
+@composite
+def median(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Any:
+    """The middle element, or the lower of the two; along `dim`, `(values, indices)`."""
+    if dim is None:
+        return median(input.flatten(), 0).values if input.numel() else input.sum() / 0
+    _nonempty("median", input, dim)
+    order = argsort(input, dim)
+    middle = order.narrow(dim, (input.size(dim) - 1) // 2, 1) if input.ndim else order
+    missing = input.isnan()
+    return Median(*_at(input, dim, argmax(missing, dim, True).where(missing.any(dim, True), middle), keepdim))
+
+
+def _at(input: Tensor, dim: int, indices: Tensor, keepdim: bool) -> tuple[Tensor, Tensor]:
+    if input.ndim == 0:
+        return input.clone(), indices
+    values = take_along(input, shapes.axis(dim, input.ndim), indices)
+    return (values, indices) if keepdim else (values.squeeze(dim), indices.squeeze(dim))
+
+
+def _nonempty(name: str, input: Tensor, dim: Dims, error: type[Exception] = RuntimeError) -> Shape:
+    shape = input._array.shape
+    axes = shapes.axes(dim, len(shape))
+    if shapes.count(shape, axes) == 0:
+        raise (error if dim in (None, ()) else IndexError)(f"{name} of no elements: the tensor has shape {list(shape)}")
+    return axes

@@ -1,0 +1,95 @@
+"""Matrix products. For C = A @ B, the gradients are dA = dC @ B.T and dB = A.T @ dC."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from microtorch.arrays import Array, Shape, dtypes, kernels
+from microtorch.engine.arguments import composite
+from microtorch.engine.op import op
+from microtorch.ops.shaping import rows, transpose
+
+if TYPE_CHECKING:
+    from microtorch.tensors import Tensor
+
+__all__ = ["matmul", "mm", "bmm", "mv", "dot", "outer", "addmm"]
+
+
+def _left_gradient(grad: Array, other: Array, input_shape: Shape) -> Array:
+    if other.ndim == 1:
+        return grad[..., None] * other
+    if len(input_shape) == 1:
+        grad = grad[..., None, :]
+    return matmul(grad, transpose(other, -1, -2))
+
+
+def _right_gradient(grad: Array, input: Array, input_shape: Shape) -> Array:
+    if len(input_shape) == 1:
+        return matmul(grad.reshape(-1), rows(input))
+    if len(input_shape) == 2:  # one product sums over the whole batch
+        return matmul(rows(input).T, rows(grad))
+    if input.ndim == 1:
+        return input[:, None] * grad[..., None, :]
+    return matmul(transpose(input, -1, -2), grad)
+
+
+@op(input=_left_gradient, other=_right_gradient)
+def matmul(input: Array, other: Array) -> Array:
+    """`input @ other`. A vector acts as a row on the left and a column on the right; leading dimensions broadcast."""
+    if not input.ndim or not other.ndim or input.shape[-1] != other.shape[-2 if other.ndim > 1 else 0]:
+        raise RuntimeError(
+            f"shapes {list(input.shape)} and {list(other.shape)} cannot be multiplied: the first must have as many "
+            "columns as the second has rows. Is one of them missing a .T?"
+        )
+    dtypes.require_same("matmul", input, other)
+    return kernels.matmul(input, other)
+
+
+@composite
+def mm(input: Tensor, mat2: Tensor) -> Tensor:
+    """The product of two matrices."""
+    return matmul(*_with_dims("mm", input, 2, mat2, 2))
+
+
+@composite
+def bmm(input: Tensor, mat2: Tensor) -> Tensor:
+    """The products of two equally long stacks of matrices."""
+    if _with_dims("bmm", input, 3, mat2, 3) and len(input) != len(mat2):
+        raise RuntimeError(f"bmm needs equal batch sizes, but got shapes {list(input.shape)} and {list(mat2.shape)}")
+    return matmul(input, mat2)
+
+
+@composite
+def mv(input: Tensor, vec: Tensor) -> Tensor:
+    """The product of a matrix and a vector."""
+    return matmul(*_with_dims("mv", input, 2, vec, 1))
+
+
+@composite
+def dot(input: Tensor, tensor: Tensor) -> Tensor:
+    """The inner product of two vectors."""
+    return matmul(*_with_dims("dot", input, 1, tensor, 1))
+
+
+@composite
+def outer(input: Tensor, vec2: Tensor) -> Tensor:
+    """The matrix of products `input[i] * vec2[j]`."""
+    _with_dims("outer", input, 1, vec2, 1)
+    return input[:, None] * vec2
+
+
+@composite
+def addmm(input: Tensor, mat1: Tensor, mat2: Tensor, *, beta: float = 1, alpha: float = 1) -> Tensor:
+    """`beta * input + alpha * (mat1 @ mat2)`."""
+    product = mm(mat1, mat2)
+    offset = input.expand(product.shape)
+    return (offset if beta == 1 else offset * beta if beta else offset.nan_to_num() * 0).add(product, alpha=alpha)
+
+
+def _with_dims(name: str, a: Tensor, a_dims: int, b: Tensor, b_dims: int) -> tuple[Tensor, Tensor]:
+    if a.ndim != a_dims or b.ndim != b_dims:
+        raise RuntimeError(
+            f"{name} needs a {a_dims}-d and a {b_dims}-d tensor, but got shapes {list(a.shape)} and {list(b.shape)}: "
+            "use matmul for other shapes"
+        )
+    return a, b

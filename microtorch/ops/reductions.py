@@ -1,0 +1,204 @@
+"""Ops that combine the elements along some dimensions. Their rules spread the gradient out again."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from microtorch.arrays import Array, Shape, dtypes, kernels, shapes
+from microtorch.arrays.shapes import Dims
+from microtorch.engine.adjoints import spread
+from microtorch.engine.arguments import composite
+from microtorch.engine.op import op
+from microtorch.ops.elementwise import exp
+from microtorch.ops.joining import cat
+from microtorch.ops.selection import zero_unless
+from microtorch.ops.shaping import flip
+
+if TYPE_CHECKING:
+    from microtorch.tensors import Tensor
+
+__all__ = [
+    "sum", "mean", "prod", "all", "any", "count_nonzero", "cumsum", "cumprod", "logsumexp", "softmax", "log_softmax",
+]  # fmt: skip
+
+
+def unreduced(result: Array, axes: Shape, input_shape: Shape) -> Array:
+    """A reduction's result, or its gradient, shaped to broadcast against the reduction's input."""
+    return result if result.ndim in (0, len(input_shape)) else result.reshape(shapes.kept(input_shape, axes))
+
+
+@op(input=lambda grad, axes, input_shape: spread(unreduced(grad, axes, input_shape), input_shape))
+def sum_over(input: Array, axes: Shape, keepdim: bool) -> Array:
+    """`sum`, for dimensions that have been checked and sorted."""
+    return kernels.total(input, axes, keepdim)
+
+
+@composite
+def sum(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: dtypes.dtype | None = None) -> Tensor:
+    """The sum of all elements, or along `dim`."""
+    total = sum_over(_converted(input, dtype), shapes.axes(dim, input.ndim), keepdim)
+    return _converted(total, dtype)
+
+
+def _mean_gradient(grad: Array, axes: Shape, input_shape: Shape) -> Array:
+    return spread(unreduced(grad, axes, input_shape) / shapes.count(input_shape, axes), input_shape)
+
+
+@op(input=_mean_gradient)
+def mean_over(input: Array, axes: Shape, keepdim: bool) -> Array:
+    """`mean`, for dimensions that have been checked and sorted."""
+    dtypes.require_floating("mean", input)
+    return kernels.average(input, axes, keepdim)
+
+
+@composite
+def mean(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: dtypes.dtype | None = None) -> Tensor:
+    """The mean of all elements, or along `dim`."""
+    return mean_over(_converted(input, dtype), shapes.axes(dim, input.ndim), keepdim)
+
+
+def _prod_gradient(grad: Array, input: Array, dim: int, out: Array) -> Array:
+    # d/dx_i = the product of all the others
+    grad, out = (unreduced(value, (dim,), input.shape) for value in (grad, out))
+    if (out != 0).all():
+        return grad * (out / input)
+    ones = zero_unless(input[shapes.along(dim, slice(1))], False) + 1
+    all_but_last = shapes.along(dim, slice(-1))
+    before = cumprod(cat([ones, input[all_but_last]], dim), dim)
+    after = cumprod(cat([ones, flip(input, (dim,))[all_but_last]], dim), dim)
+    return grad * before * flip(after, (dim,))
+
+
+@op(input=_prod_gradient)
+def _prod(input: Array, dim: int, keepdim: bool) -> Array:
+    return input.prod(axis=dim, dtype=_accumulator(input), keepdims=keepdim)
+
+
+@composite
+def prod(input: Tensor, dim: int | None = None, keepdim: bool = False, *, dtype: dtypes.dtype | None = None) -> Tensor:
+    """The product of all elements, or along `dim`."""
+    axis = shapes.axis(dim or 0, input.ndim)
+    if dim is None or input.ndim == 0:
+        input, keepdim = input.reshape(-1), False
+    return _converted(_prod(_converted(input, dtype), axis, keepdim), dtype)
+
+
+@op()
+def _all(input: Array, axes: Shape, keepdim: bool) -> Array:
+    return _truth(input.all(axis=axes, keepdims=keepdim), input)
+
+
+@composite
+def all(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
+    """Whether every element is non-zero."""
+    return _all(input, shapes.axes(dim, input.ndim), keepdim)
+
+
+@op()
+def _any(input: Array, axes: Shape, keepdim: bool) -> Array:
+    return _truth(input.any(axis=axes, keepdims=keepdim), input)
+
+
+@composite
+def any(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
+    """Whether some element is non-zero."""
+    return _any(input, shapes.axes(dim, input.ndim), keepdim)
+
+
+@composite
+def count_nonzero(input: Tensor, dim: Dims = None) -> Tensor:
+    """How many elements are non-zero."""
+    return sum(input != 0, dim)
+
+
+@op(input=lambda grad, dim: flip(_cumsum(flip(grad, (dim,)), dim), (dim,)))
+def _cumsum(input: Array, dim: int) -> Array:
+    if input.ndim == 0:
+        return input.astype(_accumulator(input))
+    wide = np.float64 if input.dtype.kind == "f" else np.int64  # a long running sum drifts in float32
+    return input.cumsum(axis=dim, dtype=wide).astype(_accumulator(input), order="C", copy=False)
+
+
+@composite
+def cumsum(input: Tensor, dim: int, *, dtype: dtypes.dtype | None = None) -> Tensor:
+    """The running sum along `dim`."""
+    return _converted(_cumsum(_converted(input, dtype), shapes.axis(dim, input.ndim)), dtype)
+
+
+@composite
+def cumprod(input: Tensor, dim: int, *, dtype: dtypes.dtype | None = None) -> Tensor:
+    """The running product along `dim`."""
+    dim = shapes.axis(dim, input.ndim)
+    # Each round doubles how many factors an element holds. There is no division, so zeros need no special care.
+    result, reach = _converted(input, dtype) * 1, 1
+    while input.ndim and reach < input.shape[dim]:
+        done, rest, earlier = (
+            result[shapes.along(dim, part)] for part in (slice(reach), slice(reach, None), slice(-reach))
+        )
+        result, reach = cat([done, rest * earlier], dim), 2 * reach
+    return result
+
+
+def _logsumexp_gradient(grad: Array, input: Array, axes: Shape, out: Array) -> Array:
+    return unreduced(grad, axes, input.shape) * exp(input - unreduced(out, axes, input.shape))
+
+
+@op(input=_logsumexp_gradient)
+def _logsumexp(input: Array, axes: Shape, keepdim: bool) -> Array:
+    input = dtypes.floating(input)
+    if input.size == 0:
+        return np.log(kernels.total(input, axes, keepdim))
+    largest = kernels.largest(input, axes)
+    shift = kernels.zero_unless(largest, np.isfinite(largest))
+    result = np.log(kernels.total(np.exp(input - shift), axes, keepdim))
+    return result + shift.reshape(result.shape)
+
+
+@composite
+def logsumexp(input: Tensor, dim: Dims, keepdim: bool = False) -> Tensor:
+    """`log(sum(exp(input)))` along `dim`, without overflow."""
+    return _logsumexp(input, shapes.axes(dim, input.ndim), keepdim)
+
+
+@op(input=lambda grad, axes, out: out * (grad - sum_over(grad * out, axes, True)))
+def _softmax(input: Array, axes: Shape) -> Array:
+    weights = np.exp(_shifted("softmax", input, axes))
+    return weights / kernels.total(weights, axes, True)
+
+
+@composite
+def softmax(input: Tensor, dim: int, dtype: dtypes.dtype | None = None) -> Tensor:
+    """`exp(input)`, scaled to sum to 1 along `dim`."""
+    return _softmax(_converted(input, dtype), shapes.axes([dim], input.ndim))
+
+
+@op(input=lambda grad, axes, out: grad - exp(out) * sum_over(grad, axes, True))
+def _log_softmax(input: Array, axes: Shape) -> Array:
+    shifted = _shifted("log_softmax", input, axes)
+    return shifted - np.log(kernels.total(np.exp(shifted), axes, True))
+
+
+@composite
+def log_softmax(input: Tensor, dim: int, dtype: dtypes.dtype | None = None) -> Tensor:
+    """`log(softmax(input))`, without overflow or underflow."""
+    return _log_softmax(_converted(input, dtype), shapes.axes([dim], input.ndim))
+
+
+def _shifted(name: str, input: Array, axes: Shape) -> Array:
+    """`input` less its maximum, which changes no softmax and keeps `exp` from overflowing."""
+    dtypes.require_floating(name, input, NotImplementedError)
+    return kernels.contiguous(input - kernels.largest(input, axes)) if input.size else input
+
+
+def _converted(input: Tensor, dtype: dtypes.dtype | None) -> Tensor:
+    return input if dtype is None else input.to(dtype)
+
+
+def _accumulator(input: Array) -> np.dtype:
+    return input.dtype if input.dtype.kind == "f" else np.dtype(np.int64)
+
+
+def _truth(result: Array, input: Array) -> Array:
+    return result.astype(np.uint8) if input.dtype == np.uint8 else result  # PyTorch's old masks were uint8

@@ -1,0 +1,247 @@
+"""Ops that rearrange elements. Each rule puts the gradient back the way that the input was arranged."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from microtorch.arrays import Array, Shape, kernels, shapes
+from microtorch.arrays.shapes import Dims
+from microtorch.engine import adjoints
+from microtorch.engine.arguments import array_of, composite
+from microtorch.engine.op import op
+
+if TYPE_CHECKING:
+    from microtorch.tensors import Tensor
+
+__all__ = [
+    "reshape", "flatten", "unflatten", "squeeze", "unsqueeze", "transpose", "t", "permute", "movedim", "broadcast_to",
+    "broadcast_tensors", "clone", "flip", "roll", "tile", "meshgrid", "numel",
+]  # fmt: skip
+
+
+def _shape_back(grad: Array, input_shape: Shape) -> Array:
+    return _view(grad, input_shape)
+
+
+@op(input=_shape_back)
+def _view(input: Array, shape: Shape) -> Array:
+    try:
+        if not shape or min(shape) >= -1:
+            return input.reshape(shape)
+    except ValueError:
+        pass
+    raise RuntimeError(
+        f"shape {list(shape)} is invalid for input of size {input.size} (shape {list(input.shape)}): "
+        "the sizes must multiply to that, and one of them may be -1"
+    )
+
+
+def reshape(input: Tensor, shape: Sequence[int]) -> Tensor:
+    """The same elements in another shape: a view if possible, or else a copy. One size may be -1."""
+    return _view(input, shapes.ints(shape))
+
+
+def view(input: Tensor, *shape: Any, size: Sequence[int] = ()) -> Tensor:
+    """`reshape`, refusing to copy."""
+    result = _view(input, shapes.ints(shape or size))
+    if result._version is not input._version and input._array.size:
+        raise RuntimeError(
+            f"view size {list(result.shape)} is not compatible with the memory layout of this {list(input.shape)} "
+            "tensor, as after a transpose: use .reshape(...) instead"
+        )
+    return result
+
+
+@composite
+def flatten(input: Tensor, start_dim: int = 0, end_dim: int = -1) -> Tensor:
+    """Merge the dimensions from `start_dim` to `end_dim` into one."""
+    shape = tuple(input.shape)
+    start, end = shapes.axis(start_dim, len(shape)), shapes.axis(end_dim, len(shape))
+    if start > end:
+        raise RuntimeError(f"flatten: start_dim {start_dim} comes after end_dim {end_dim}")
+    if start == end and shape:
+        return input
+    return _view(input, (*shape[:start], math.prod(shape[start : end + 1]), *shape[end + 1 :]))
+
+
+@composite
+def unflatten(input: Tensor, dim: int, sizes: Sequence[int]) -> Tensor:
+    """Split one dimension into several."""
+    dim = shapes.axis(dim, input.ndim)
+    return reshape(input, (*input.shape[:dim], *sizes, *input.shape[dim + 1 :]))
+
+
+@op(input=_shape_back)
+def _squeeze(input: Array, dim: Dims) -> Array:
+    chosen = () if dim in ((), []) else shapes.axes(dim, input.ndim)
+    return input.reshape([size for axis, size in enumerate(input.shape) if size != 1 or axis not in chosen])
+
+
+@composite
+def squeeze(input: Tensor, dim: Dims = None, *more: int) -> Tensor:
+    """Drop the dimensions of size 1: all of them, or those among `dim`."""
+    return _squeeze(input, (dim, *more) if more else dim)  # type: ignore[arg-type]
+
+
+@op(input=_shape_back)
+def unsqueeze(input: Array, dim: int) -> Array:
+    """Insert a dimension of size 1."""
+    return input[shapes.along(shapes.axis(dim, input.ndim + 1), None)]
+
+
+@op(input=lambda grad, dim0, dim1: transpose(grad, dim0, dim1))
+def transpose(input: Array, dim0: int, dim1: int) -> Array:
+    """Swap two dimensions."""
+    first, second = shapes.axis(dim0, input.ndim), shapes.axis(dim1, input.ndim)
+    return input.swapaxes(first, second) if input.ndim else input
+
+
+@op(input=lambda grad: grad.T)
+def t(input: Array) -> Array:
+    """Transpose a matrix."""
+    if input.ndim > 2:
+        raise RuntimeError(f"t() expects at most 2 dimensions, but got shape {list(input.shape)}: use transpose()")
+    return input.T
+
+
+@op(input=lambda grad: grad.T)
+def reverse_dims(input: Array) -> Array:
+    """A view with the dimensions in reverse order."""
+    return input.T
+
+
+@op(input=lambda grad, dims: _permute(grad, tuple(map(dims.index, range(len(dims))))))
+def _permute(input: Array, dims: Shape) -> Array:
+    return input.transpose(dims)
+
+
+@composite
+def permute(input: Tensor, dims: Sequence[int]) -> Tensor:
+    """Put the dimensions in the order `dims`."""
+    ndim = input.ndim
+    order = tuple([shapes.axis(dim, ndim) for dim in dims])
+    if len(order) != ndim or len(set(order)) != ndim:
+        raise RuntimeError(f"permute: {list(dims)} must name each dimension of shape {list(input.shape)} once")
+    return _permute(input, order)
+
+
+@composite
+def movedim(input: Tensor, source: int | Sequence[int], destination: int | Sequence[int]) -> Tensor:
+    """Move dimensions to new places, keeping the order of the others."""
+    sources, places = ([shapes.axis(dim, input.ndim) for dim in shapes.ints([dims])] for dims in (source, destination))
+    if not len(sources) == len(places) == len(set(places)):
+        raise RuntimeError(f"movedim needs a different destination for each source, not {source} and {destination}")
+    order = [dim for dim in range(input.ndim) if dim not in sources]
+    for place, dim in sorted(zip(places, sources)):
+        order.insert(place, dim)
+    return permute(input, order[: input.ndim])
+
+
+@op(input=lambda grad: grad)  # the engine sums it back over the stretched dimensions
+def _expand(input: Array, sizes: Shape) -> Array:
+    added = len(sizes) - input.ndim
+    shape = tuple(
+        input.shape[dim - added] if size == -1 and dim >= added >= 0 else size for dim, size in enumerate(sizes)
+    )
+    if not shapes.stretches_to(input.shape, shape) or min(shape, default=0) < 0:
+        raise RuntimeError(f"cannot expand shape {list(input.shape)} to {list(sizes)}: only sizes of 1 can stretch")
+    return kernels.stretched(input, shape)
+
+
+def broadcast_to(input: Tensor, size: Sequence[int]) -> Tensor:
+    """A view that repeats dimensions of size 1, without copying. A size of -1 stays as it is."""
+    return _expand(input, shapes.ints(size))
+
+
+def broadcast_tensors(*tensors: Tensor) -> tuple[Tensor, ...]:
+    """Views of the tensors in their common shape."""
+    try:
+        shape = np.broadcast_shapes(*(tensor.shape for tensor in tensors))
+    except ValueError:
+        raise RuntimeError(f"shapes {[list(tensor.shape) for tensor in tensors]} do not broadcast") from None
+    return tuple(_expand(tensor, shape) for tensor in tensors)
+
+
+@op(input=lambda grad: grad)
+def _clone(input: Array, order: str) -> Array:
+    return input.copy(order=order)
+
+
+@composite
+def clone(input: Tensor) -> Tensor:
+    """A copy that gradients flow through."""
+    # A transposed layout is kept, but "K" would make an expanded dimension the innermost.
+    return _clone(input, "C" if 0 in array_of(input).strides else "K")
+
+
+def contiguous(input: Tensor) -> Tensor:
+    """This tensor if its elements lie in row-major order, or else a copy in which they do."""
+    return input if input._array.flags.c_contiguous else _clone(input, "C")
+
+
+@op(input=lambda grad, dims: flip(grad, dims))
+def flip(input: Array, dims: Sequence[int]) -> Array:
+    """A copy with the given dimensions reversed."""
+    chosen = shapes.axes(dims, input.ndim) if dims not in ((), []) else ()
+    return input[(*(slice(None, None, -1 if dim in chosen else 1) for dim in range(input.ndim)), ...)].copy()
+
+
+@op(input=lambda grad, shifts, dims: _roll(grad, tuple(map(operator.neg, shifts)), dims))
+def _roll(input: Array, shifts: Shape, dims: Shape | None) -> Array:
+    return kernels.contiguous(np.roll(input, shifts if dims else shifts[0], dims))
+
+
+@composite
+def roll(input: Tensor, shifts: int | Sequence[int], dims: Dims = None) -> Tensor:
+    """Shift elements along `dims`, or along the flattened tensor, wrapping round at the end."""
+    steps = shapes.ints([shifts])
+    axes = () if dims is None else tuple(shapes.axis(dim, input.ndim) for dim in shapes.ints([dims]))
+    if len(steps) != (len(axes) or 1):
+        raise RuntimeError(f"roll needs one shift for each dimension, but got shifts {shifts} and dims {dims}")
+    return _roll(input, steps, axes or None)
+
+
+def repeat(input: Tensor, *repeats: Any) -> Tensor:
+    """A copy, repeated the given number of times along each dimension."""
+    counts = shapes.sizes(repeats)
+    if len(counts) < input.ndim:
+        raise RuntimeError(f"repeat needs a count for each dimension of shape {list(input.shape)}, not {list(counts)}")
+    shape = (1,) * (len(counts) - input.ndim) + tuple(input.shape)
+    # Broadcast along a new dimension before each old one, then merge the pairs.
+    paired = _view(input, tuple(size for old in shape for size in (1, old)))
+    repeated = adjoints.spread(paired, tuple(size for pair in zip(counts, shape) for size in pair))
+    return _view(repeated, tuple(map(operator.mul, counts, shape)))
+
+
+@composite
+def tile(input: Tensor, dims: Sequence[int]) -> Tensor:
+    """`Tensor.repeat`, with missing leading counts taken as 1."""
+    return repeat(input, (1,) * (input.ndim - len(dims)) + tuple(dims))
+
+
+def meshgrid(*tensors: Any, indexing: str | None = None) -> tuple[Tensor, ...]:
+    """Coordinate grids from vectors. With `indexing="xy"`, the first two dimensions are swapped."""
+    vectors = list(tensors[0] if len(tensors) == 1 and isinstance(tensors[0], (tuple, list)) else tensors)
+    if indexing not in (None, "ij", "xy"):
+        raise RuntimeError(f'meshgrid: indexing must be "ij" or "xy", not {indexing!r}')
+    if not vectors or any(vector.ndim > 1 or vector.dtype is not vectors[0].dtype for vector in vectors):
+        raise RuntimeError("meshgrid needs one or more 0-d or 1-d tensors, all of one dtype")
+    grids = broadcast_tensors(
+        *(_view(vector, (vector.numel(),) + (1,) * (len(vectors) - 1 - dim)) for dim, vector in enumerate(vectors))
+    )
+    return tuple(transpose(grid, 0, 1) for grid in grids) if indexing == "xy" and len(grids) > 1 else grids
+
+
+def numel(input: Tensor) -> int:
+    """The number of elements."""
+    return int(input._array.size)
+
+
+def rows(input: Array) -> Array:
+    """`input` as a matrix, with all dimensions but the last merged."""
+    return input if input.ndim == 2 else _view(input, (math.prod(input.shape[:-1]), input.shape[-1]))

@@ -1,0 +1,132 @@
+"""What all optimizers share: groups of parameters, their settings, and state that can be saved."""
+
+from __future__ import annotations
+
+import copy
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from microtorch.arrays.quiet import quiet
+from microtorch.engine.grad_mode import enable_grad
+from microtorch.ops.filling import clear_gradients
+from microtorch.tensors import Tensor
+
+Group = dict[str, Any]
+Params = Iterable[Tensor] | Iterable[Group] | Iterable[tuple[str, Tensor]]
+
+
+class Optimizer:
+    """The base of all optimizers. `params` is tensors, or dicts that give a group its own settings."""
+
+    def __init__(self, params: Params, defaults: dict[str, Any]) -> None:
+        if isinstance(params, Tensor):
+            raise TypeError("an optimizer needs an iterable of tensors, not one tensor: pass [tensor]")
+        self.defaults = defaults
+        self.state: dict[Tensor, dict[str, Any]] = defaultdict(dict)
+        self.param_groups: list[Group] = []
+        groups: list[Any] = list(params)
+        if not groups:
+            raise ValueError("optimizer got an empty parameter list")
+        for group in groups if isinstance(groups[0], dict) else [{"params": groups}]:
+            self.add_param_group(group)
+
+    def add_param_group(self, param_group: Group) -> None:
+        """Start optimizing `param_group["params"]`. Settings that the dict lacks take the optimizer's defaults."""
+        if not isinstance(param_group, dict):
+            raise TypeError(f"a parameter group must be a dict, not a {type(param_group).__name__}")
+        given = param_group["params"]
+        if isinstance(given, set):
+            raise TypeError("the parameters must come in a fixed order: use a list, not a set")
+        items = [given] if isinstance(given, Tensor) else list(given)
+        params = [item[1] if isinstance(item, tuple) else item for item in items]
+        for param in params:
+            if not isinstance(param, Tensor):
+                raise TypeError(f"an optimizer can only optimize tensors, not a {type(param).__name__}")
+            if not param.is_leaf:
+                raise ValueError("can't optimize a non-leaf Tensor: call requires_grad_() after .to() and the like")
+        if not set(params).isdisjoint(self._parameters()):
+            raise ValueError("some parameters appear in more than one parameter group")
+        param_group["params"] = params
+        if items and isinstance(items[0], tuple):
+            param_group["param_names"] = [name for name, _ in items]
+        for name, default in self.defaults.items():
+            param_group.setdefault(name, default)
+        self.param_groups.append(param_group)
+
+    def _parameters(self) -> list[Tensor]:
+        return [param for group in self.param_groups for param in group["params"]]
+
+    def zero_grad(self, set_to_none: bool = True) -> None:
+        """Forget the gradients, which `backward()` would otherwise add to."""
+        for group in self.param_groups:
+            clear_gradients(group["params"], set_to_none)
+
+    def step(self, closure: Callable[[], Any] | None = None) -> Any:
+        """Update each parameter that has a gradient. A `closure` is called first, and its loss returned."""
+        loss = None
+        if closure is not None:
+            with enable_grad():
+                loss = closure()
+        for group in self.param_groups:
+            quiet().run(self._update, group)
+        return loss
+
+    def _update(self, group: Group) -> None:
+        """Change one group's parameters. This works on plain arrays, as there is nothing to record."""
+        raise NotImplementedError(f"{type(self).__name__} must define step()")
+
+    def state_dict(self) -> dict[str, Any]:
+        """The settings and the state, with each parameter replaced by its position."""
+        positions = {param: position for position, param in enumerate(dict.fromkeys(self._parameters()))}
+        return {
+            "state": {positions[param]: state for param, state in self.state.items() if param in positions},
+            "param_groups": [
+                {
+                    **{name: value for name, value in group.items() if name != "params"},
+                    "params": [positions[param] for param in group["params"]],
+                }
+                for group in self.param_groups
+            ],
+        }
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        """Take on saved settings and state. If they do not fit the parameters, nothing changes."""
+        saved_groups = copy.deepcopy(state_dict["param_groups"])
+        saved_sizes, sizes = (
+            [len(group["params"]) for group in groups] for groups in (saved_groups, self.param_groups)
+        )
+        if saved_sizes != sizes:
+            raise ValueError(f"the saved groups hold {saved_sizes} parameters, but this optimizer's hold {sizes}")
+        params = dict(zip((key for group in saved_groups for key in group["params"]), self._parameters()))
+        state = {
+            params[key]: _fitted(saved, params[key]) for key, saved in state_dict["state"].items() if key in params
+        }
+        groups = [
+            {**group, **saved, "params": group["params"]} for group, saved in zip(self.param_groups, saved_groups)
+        ]
+        self.state, self.param_groups = defaultdict(dict, state), groups
+
+    def __repr__(self) -> str:
+        blocks = [
+            f"\nParameter Group {position}\n"
+            + "".join(f"    {name}: {group[name]}\n" for name in sorted(group) if name != "params")
+            for position, group in enumerate(self.param_groups)
+        ]
+        return f"{type(self).__name__} ({''.join(blocks)})"
+
+
+def _fitted(value: Any, param: Tensor, name: str = "") -> Any:
+    """A copy of saved state, with its tensors in the dtype and on the device of `param`."""
+    if isinstance(value, Tensor):
+        return value.detach().clone() if name == "step" else value.detach().to(param, copy=True)
+    if isinstance(value, dict):
+        return {key: _fitted(item, param, key) for key, item in value.items()}
+    return type(value)(_fitted(item, param) for item in value) if isinstance(value, (list, tuple)) else value
+
+
+def require_nonnegative(**settings: float) -> None:
+    """Refuse a negative or nan setting."""
+    for name, value in settings.items():
+        if not value >= 0:
+            raise ValueError(f"Invalid {name}: {value}; it must not be negative")

@@ -1,0 +1,59 @@
+"""Stochastic gradient descent."""
+
+from __future__ import annotations
+
+from microtorch.arrays import kernels
+from microtorch.engine.inplace import edit
+from microtorch.engine.tensor_base import wrap
+from microtorch.optim.optimizer import Group, Optimizer, Params, require_nonnegative
+
+
+class SGD(Optimizer):
+    """Steps against the gradient: `parameter -= lr * grad`, optionally with momentum and weight decay."""
+
+    def __init__(
+        self,
+        params: Params,
+        lr: float = 1e-3,
+        momentum: float = 0,
+        dampening: float = 0,
+        weight_decay: float = 0,
+        nesterov: bool = False,
+        *,
+        maximize: bool = False,
+        foreach: bool | None = None,
+        fused: bool | None = None,
+    ) -> None:
+        require_nonnegative(lr=lr, momentum=momentum, weight_decay=weight_decay)
+        if nesterov and (momentum <= 0 or dampening != 0):
+            raise ValueError("Nesterov momentum requires a momentum and zero dampening")
+        settings = {"lr": lr, "momentum": momentum, "dampening": dampening, "weight_decay": weight_decay}
+        options = {
+            "nesterov": nesterov,
+            "maximize": maximize,
+            "foreach": foreach,
+            "differentiable": False,
+            "fused": fused,
+        }
+        super().__init__(params, settings | options)
+
+    def _update(self, group: Group) -> None:
+        lr, momentum, weight_decay = float(group["lr"]), float(group["momentum"]), float(group["weight_decay"])
+        for param in group["params"]:
+            if param._grad is None:
+                continue
+            values = edit(param)
+            grad = -param._grad._array if group["maximize"] else param._grad._array
+            if weight_decay:
+                grad = grad + weight_decay * values
+            if momentum:
+                state = self.state[param]
+                if state.get("momentum_buffer") is None:
+                    state["momentum_buffer"] = wrap(kernels.full(values, values.shape, grad))
+                    velocity = state["momentum_buffer"]._array
+                else:
+                    velocity = edit(state["momentum_buffer"])
+                    velocity *= momentum
+                    velocity += (1 - float(group["dampening"])) * grad if group["dampening"] else grad
+                grad = grad + momentum * velocity if group["nesterov"] else velocity
+            values -= lr * grad

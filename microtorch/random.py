@@ -1,0 +1,283 @@
+"""Random tensors. Numbers are drawn on the CPU, so one seed gives the same ones on either device."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from microtorch.arrays import Array, devices, dtypes, shapes
+from microtorch.arrays.devices import DeviceLike
+from microtorch.arrays.stream import Generator
+from microtorch.creation import DType, leaf, like
+from microtorch.engine.arguments import composite
+from microtorch.engine.inplace import EVERYTHING, assign
+from microtorch.engine.tensor_base import TensorBase, wrap
+
+if TYPE_CHECKING:
+    from microtorch.tensors import Tensor
+
+__all__ = [
+    "Generator", "default_generator", "manual_seed", "seed", "initial_seed", "rand", "randn", "randint", "randperm",
+    "rand_like", "randn_like", "randint_like", "normal", "bernoulli", "multinomial",
+]  # fmt: skip
+
+Source = Generator | None
+default_generator = Generator()
+default_generator.seed()
+_FLOAT64 = np.dtype(np.float64)
+
+
+def manual_seed(seed: int) -> Generator:
+    """Make random numbers repeatable, and equal to those of PyTorch on the CPU."""
+    return default_generator.manual_seed(int(seed))
+
+
+def seed() -> int:
+    """Restart from an unpredictable seed, and return that."""
+    return default_generator.seed()
+
+
+def initial_seed() -> int:
+    """The seed that random numbers last started from."""
+    return default_generator.initial_seed()
+
+
+def rand(
+    *sizes: Any,
+    size: Any = (),
+    generator: Source = None,
+    dtype: DType = None,
+    device: DeviceLike = None,
+    requires_grad: bool = False,
+) -> Tensor:
+    """Uniform numbers in [0, 1)."""
+    shape, target = shapes.sizes(sizes or size), _floating("rand", dtypes.to_numpy(dtype))
+    return leaf(
+        (generator or default_generator).uniform(math.prod(shape), target).reshape(shape), device, requires_grad
+    )
+
+
+def randn(
+    *sizes: Any,
+    size: Any = (),
+    generator: Source = None,
+    dtype: DType = None,
+    device: DeviceLike = None,
+    requires_grad: bool = False,
+) -> Tensor:
+    """Normal numbers with mean 0 and standard deviation 1."""
+    shape, target = shapes.sizes(sizes or size), _floating("randn", dtypes.to_numpy(dtype))
+    values = (generator or default_generator).normal(math.prod(shape), target)
+    return leaf(values.astype(target, copy=False).reshape(shape), device, requires_grad)
+
+
+def randint(
+    low: Any = 0,
+    high: Any = None,
+    size: Sequence[int] | None = None,
+    *,
+    generator: Source = None,
+    dtype: DType = None,
+    device: DeviceLike = None,
+    requires_grad: bool = False,
+) -> Tensor:
+    """Integers from `low` up to but not including `high`. `randint(high, size)` starts from 0."""
+    if size is None or high is None:
+        low, high, size = 0, low, high if size is None else size
+    if not isinstance(size, (tuple, list)):
+        raise TypeError("randint needs a size, as in randint(0, 10, (3,))")
+    low, high, target = operator.index(low), operator.index(high), dtypes.to_numpy(dtype, np.dtype(np.int64))
+    if low >= high or (target.kind in "iu" and (low < np.iinfo(target).min or high - 1 > np.iinfo(target).max)):
+        raise RuntimeError(f"cannot draw {target} values from low={low} up to high={high}")
+    values = (generator or default_generator).integers(shapes.sizes(size), low, high)
+    return leaf(values.astype(target, copy=False), device, requires_grad)
+
+
+def randperm(
+    n: int, *, generator: Source = None, dtype: DType = None, device: DeviceLike = None, requires_grad: bool = False
+) -> Tensor:
+    """0 to `n` - 1 in random order."""
+    values = (generator or default_generator).permutation(*shapes.sizes((n,)))
+    return leaf(values.astype(dtypes.to_numpy(dtype, np.dtype(np.int64)), copy=False), device, requires_grad)
+
+
+def rand_like(
+    input: Tensor,
+    *,
+    generator: Source = None,
+    dtype: DType = None,
+    device: DeviceLike = None,
+    requires_grad: bool = False,
+) -> Tensor:
+    """`rand`, with the shape, dtype and device of `input`."""
+    return uniform_(_blank_like(input, dtype, device), generator=generator).requires_grad_(requires_grad)
+
+
+def randn_like(
+    input: Tensor,
+    *,
+    generator: Source = None,
+    dtype: DType = None,
+    device: DeviceLike = None,
+    requires_grad: bool = False,
+) -> Tensor:
+    """`randn`, with the shape, dtype and device of `input`."""
+    return normal_(_blank_like(input, dtype, device), generator=generator).requires_grad_(requires_grad)
+
+
+def randint_like(
+    input: Tensor,
+    low: int = 0,
+    high: int | None = None,
+    *,
+    generator: Source = None,
+    dtype: DType = None,
+    device: DeviceLike = None,
+    requires_grad: bool = False,
+) -> Tensor:
+    """`randint`, with the shape, dtype and device of `input`."""
+    return random_(_blank_like(input, dtype, device), low, high, generator=generator).requires_grad_(requires_grad)
+
+
+def normal(
+    mean: Any = 0.0,
+    std: Any = 1.0,
+    size: Sequence[int] | None = None,
+    *,
+    generator: Source = None,
+    dtype: DType = None,
+    device: DeviceLike = None,
+    requires_grad: bool = False,
+) -> Tensor:
+    """Normal numbers. `mean` and `std` are numbers, with a `size`, or tensors that broadcast."""
+    if size is not None:
+        blank = leaf(np.empty(shapes.sizes(size), dtypes.to_numpy(dtype)), device, False)
+        return normal_(blank, float(mean), float(std), generator=generator).requires_grad_(requires_grad)
+    if not isinstance(mean, TensorBase) and not isinstance(std, TensorBase):
+        raise TypeError("normal needs a size when mean and std are both numbers")
+    if not (std >= 0).all() if isinstance(std, TensorBase) else not std >= 0:  # type: ignore[operator]
+        raise RuntimeError("normal needs a standard deviation that is not negative")
+    zero: Tensor = (mean + std).sign() * 0  # keeps the graph, with PyTorch's gradient of zero
+    noise = randn(zero.shape, generator=generator, dtype=zero.dtype, device=zero.device)
+    return zero + (noise * std + mean).detach()
+
+
+@composite
+def bernoulli(input: Tensor, *, generator: Source = None) -> Tensor:
+    """1 with the probability that each element gives, and otherwise 0."""
+    return bernoulli_(input.new_zeros(input.shape), input, generator=generator)
+
+
+@composite
+def multinomial(input: Tensor, num_samples: int, replacement: bool = False, *, generator: Source = None) -> Tensor:
+    """Indices drawn in proportion to the weights in a vector, or in each row of a matrix."""
+    weights, stream = devices.to_host(input._array), generator or default_generator
+    dtypes.require_floating("multinomial", weights)
+    if weights.ndim not in (1, 2) or num_samples < 1 or (not replacement and num_samples > weights.shape[-1]):
+        raise RuntimeError(
+            f"cannot draw {num_samples} samples, {replacement=}, from weights of shape {list(weights.shape)}"
+        )
+    if not (np.isfinite(weights).all() and (weights >= 0).all() and weights.any(axis=-1).all()):
+        raise RuntimeError("multinomial needs finite weights, none negative and not all zero: use softmax on logits")
+    if not replacement or num_samples == 1:
+        # A race: each candidate takes an exponential time, shortened by its weight.
+        with np.errstate(all="ignore"):
+            speeds = weights / _exponential(stream, weights.size).astype(weights.dtype).reshape(weights.shape)
+        picks = (
+            speeds.argmax(-1, keepdims=True) if num_samples == 1 else np.argsort(-speeds, -1)[..., :num_samples].copy()
+        )
+    else:
+        rows = weights.reshape(-1, weights.shape[-1]).cumsum(-1)
+        draws = stream.uniform(len(rows) * num_samples, _FLOAT64).reshape(-1, num_samples)
+        found = [np.searchsorted(row / row[-1], row_draws) for row, row_draws in zip(rows, draws)]
+        picks = np.array(found, np.int64).reshape(*weights.shape[:-1], num_samples)
+    return leaf(picks, input.device, False)
+
+
+def uniform_(self: Tensor, a: float = 0, to: float = 1, *, generator: Source = None, **keywords: float) -> Tensor:
+    """Fill with uniform numbers from `from` up to but not including `to`."""
+    dtype = _floating("uniform_", self._array.dtype)
+    low, high = dtype.type(float(keywords.pop("from", a))), dtype.type(float(to))
+    if keywords:
+        raise TypeError(f"uniform_() got unexpected arguments {list(keywords)}")
+    if low > high:
+        raise RuntimeError(f"uniform_ needs from <= to, but got {low} and {high}")
+    draws = (generator or default_generator).uniform(self._array.size, np.promote_types(dtype, np.float32))
+    values = (draws.astype(np.float64) * float(high - low) + float(low)).astype(dtype)  # rounded once, as PyTorch does
+    values[values == high] = low
+    return _fill(self, values)
+
+
+def normal_(self: Tensor, mean: float = 0, std: float = 1, *, generator: Source = None) -> Tensor:
+    """Fill with normal numbers."""
+    array = self._array
+    if not std >= 0:
+        raise RuntimeError(f"normal_ needs a standard deviation that is not negative, not {std}")
+    draws = (generator or default_generator).normal(
+        array.size, _floating("normal_", array.dtype), array.flags.c_contiguous
+    )
+    return _fill(self, draws * float(std) + float(mean))
+
+
+def bernoulli_(self: Tensor, p: Any = 0.5, *, generator: Source = None) -> Tensor:
+    """Fill with 1 at probability `p`, a number or a tensor, and otherwise 0."""
+    stream, chance = generator or default_generator, devices.to_host(p._array) if isinstance(p, TensorBase) else p
+    if not np.all((chance >= 0) & (chance <= 1)):
+        raise RuntimeError("bernoulli needs probabilities between 0 and 1")
+    if not isinstance(p, TensorBase):
+        return _fill(self, stream.below(self._array.size, p))
+    draws = stream.uniform(self._array.size, np.promote_types(chance.dtype, np.float32))
+    return self.copy_(wrap(np.asarray(in_memory_order(draws, self._array) < chance)))
+
+
+def exponential_(self: Tensor, lambd: float = 1, *, generator: Source = None) -> Tensor:
+    """Fill with exponentially distributed numbers of mean 1 / `lambd`."""
+    dtypes.require_floating("exponential_", self._array)
+    if not lambd > 0:
+        raise RuntimeError(f"exponential_ needs a positive rate, not {lambd}")
+    return _fill(self, _exponential(generator or default_generator, self._array.size) / lambd)
+
+
+def random_(self: Tensor, low: int = 0, to: int | None = None, *, generator: Source = None) -> Tensor:
+    """Fill with integers below `to`. `random_(to)` starts from 0, and `random_()` uses the dtype's whole range."""
+    dtype, stream = self._array.dtype, generator or default_generator
+    if to is not None or low:
+        low, to = (0, low) if to is None else (low, to)
+        return _fill(self, randint(low, to, (self.numel(),), generator=stream, dtype=self.dtype)._array)
+    top = 2 ** (np.finfo(dtype).nmant + 1) if dtype.kind == "f" else 1 if dtype.kind == "b" else np.iinfo(dtype).max
+    return _fill(self, (stream.pairs if dtype.itemsize == 8 else stream.words)(self.numel()) % (top + 1))
+
+
+def in_memory_order(values: np.ndarray, array: Array) -> np.ndarray:
+    """The vector `values` in the shape of `array`, following the order in which its elements lie in memory."""
+    if array.flags.c_contiguous:
+        return values.reshape(array.shape)
+    outermost_first = sorted(
+        range(array.ndim), key=lambda dim: -array.strides[dim] if array.strides[dim] else -math.inf
+    )
+    return values.reshape([array.shape[dim] for dim in outermost_first]).transpose(np.argsort(outermost_first))
+
+
+def _fill(tensor: Tensor, values: np.ndarray) -> Tensor:
+    assign(tensor, EVERYTHING, leaf(in_memory_order(values, tensor._array), tensor.device, False))
+    return tensor
+
+
+def _blank_like(input: Tensor, dtype: DType, device: DeviceLike) -> Tensor:
+    options = like(input, dtype, device, False)
+    blank = np.empty(input._array.size, dtypes.to_numpy(options["dtype"]))
+    return leaf(in_memory_order(blank, input._array), options["device"], False)
+
+
+def _exponential(stream: Generator, count: int) -> np.ndarray:
+    return -np.log1p(-stream.uniform(count, _FLOAT64))
+
+
+def _floating(name: str, dtype: np.dtype) -> np.dtype:
+    if dtype.kind != "f":
+        raise NotImplementedError(f"{name} makes floating-point numbers, not {dtype}: use randint for integers")
+    return dtype

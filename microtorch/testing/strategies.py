@@ -1,0 +1,91 @@
+"""Hypothesis strategies for shapes and tensors."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from microtorch.arrays import Shape, devices, dtypes
+from microtorch.creation import tensor
+from microtorch.tensors import Tensor
+
+try:
+    from hypothesis import strategies as st
+    from hypothesis.extra import numpy as numpy_strategies
+except ImportError as error:
+    raise ImportError("property tests need hypothesis: run `pip install hypothesis`") from error
+
+_MOST_DRAWN_ONE_BY_ONE = 64
+
+
+def shapes(min_dims: int = 0, max_dims: int = 3, min_side: int = 0, max_side: int = 3) -> st.SearchStrategy[Shape]:
+    """Small shapes. By default they include `()` and, now and then, a size of 0."""
+    sides = [*range(max(min_side, 1), max_side + 1)]
+    # Most sizes are not 0, since an empty tensor hides every other fault.
+    side = st.sampled_from(sides * 4 + [0] * (min_side == 0))
+    return st.lists(side, min_size=min_dims, max_size=max_dims).map(tuple)
+
+
+@st.composite
+def broadcastable_shapes(
+    draw: st.DrawFn, count: int = 2, min_dims: int = 0, max_dims: int = 3, min_side: int = 0, max_side: int = 3
+) -> tuple[Shape, ...]:
+    """`count` shapes that broadcast together: each may lack leading dimensions, or have 1 in place of a size."""
+    full = draw(shapes(min_dims, max_dims, min_side, max_side))
+    result = []
+    for _ in range(count):
+        dropped = draw(st.integers(0, len(full) - min_dims))
+        result.append(tuple(draw(st.sampled_from([size, size, 1])) for size in full[dropped:]))
+    return tuple(result)
+
+
+@st.composite
+def tensors(
+    draw: st.DrawFn,
+    shape: Sequence[int] | st.SearchStrategy[Shape] | None = None,
+    low: float = -2.0,
+    high: float = 2.0,
+    *,
+    dtype: dtypes.dtype = dtypes.float64,
+    device: devices.DeviceLike = None,
+    requires_grad: bool | None = None,
+    contiguous: bool = False,
+) -> Tensor:
+    """Tensors with elements from `low` to `high`, some of them transposed or strided in memory.
+
+    Some hold round numbers, ties and zeros, and others arbitrary values. Floating-point ones require gradients.
+    """
+    shape = shapes() if shape is None else shape
+    size = tuple(draw(shape) if isinstance(shape, st.SearchStrategy) else shape)
+    result = tensor(_values(draw, size, low, high, dtype), dtype=dtype, device=device)
+    layout = "plain" if contiguous or not size else draw(st.sampled_from(["plain", "plain", "transposed", "strided"]))
+    if layout == "transposed":
+        result = result.T.contiguous().T
+    elif layout == "strided":
+        result = result[..., None].repeat(*[1] * len(size), 2)[..., 0]
+    return result.detach().requires_grad_(dtype.is_floating_point if requires_grad is None else requires_grad)
+
+
+def broadcastable_tensors(
+    count: int = 2, low: float = -2.0, high: float = 2.0, *, min_side: int = 0, **options: Any
+) -> st.SearchStrategy[tuple[Tensor, ...]]:
+    """`count` tensors that broadcast together. The options are those of `tensors`."""
+    return broadcastable_shapes(count, min_side=min_side).flatmap(
+        lambda sizes: st.tuples(*(tensors(size, low, high, **options) for size in sizes))
+    )
+
+
+def _values(draw: st.DrawFn, shape: Shape, low: float, high: float, dtype: dtypes.dtype) -> np.ndarray:
+    if not dtype.is_floating_point:
+        lowest = max(math.ceil(low), 0) if not dtype.is_signed else math.ceil(low)
+        highest = min(math.floor(high), 1) if dtype is dtypes.boolean else math.floor(high)
+        return draw(numpy_strategies.arrays(np.int64, shape, elements=st.integers(lowest, highest), fill=st.nothing()))
+    if math.prod(shape) > _MOST_DRAWN_ONE_BY_ONE or draw(st.booleans()):
+        return np.random.default_rng(draw(st.integers(0, 2**16))).uniform(low, high, shape)
+    # Rounded to a thousandth of the range: a value such as 1e-300 tests floating point, not derivatives.
+    digits = 3 - math.floor(math.log10(high - low)) if high > low else 15
+    elements = st.floats(low, high).map(lambda value: min(max(round(value, digits), low), high) + 0.0)
+    return draw(numpy_strategies.arrays(np.float64, shape, elements=elements, fill=st.nothing()))

@@ -1,0 +1,51 @@
+"""Shared set-up: devices, PyTorch as the reference, and repeatable property tests."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import hypothesis
+import pytest
+
+import microtorch
+
+STANDIN = str(Path(__file__).parent / "standin")
+_ASK_CUPY = "import cupy, sys; sys.exit(not cupy.cuda.is_available())"
+HAS_GPU = subprocess.run([sys.executable, "-c", _ASK_CUPY], capture_output=True).returncode == 0
+if not HAS_GPU:
+    if os.environ.get("MICROTORCH_REQUIRE_GPU"):
+        raise pytest.UsageError("MICROTORCH_REQUIRE_GPU is set, but CuPy is missing or finds no GPU")
+    sys.path.insert(0, STANDIN)
+
+hypothesis.settings.register_profile(
+    "microtorch",
+    max_examples=int(os.environ.get("MICROTORCH_EXAMPLES", "12")),
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(hypothesis.HealthCheck),
+)
+hypothesis.settings.load_profile("microtorch")
+
+
+def pytest_report_header():
+    return "cuda: " + ("a real GPU, through CuPy" if HAS_GPU else "the stand-in for CuPy (no GPU)")
+
+
+@pytest.fixture(params=["cpu", "cuda"])
+def device(request):
+    return request.param
+
+
+@pytest.fixture(scope="session")
+def torch():
+    return pytest.importorskip("torch")
+
+
+@pytest.fixture(autouse=True)
+def _same_start():
+    microtorch.manual_seed(0)
+    yield
+    assert microtorch.is_grad_enabled()
+    assert microtorch.get_default_dtype() is microtorch.float32

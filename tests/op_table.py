@@ -1,0 +1,327 @@
+"""Every op, layer and loss, with its valid inputs. test_ops.py checks each row against finite differences, to
+second order, and against PyTorch; it fails if something public has no row."""
+
+import math
+
+from table_tools import Row
+
+ROWS = []
+F = "nn.functional."
+
+
+def row(names, arguments, call=None, **options):
+    ROWS.extend(Row(name, arguments, call, **options) for name in names.split())
+
+
+def functional(names, arguments, **options):
+    row(" ".join(F + name for name in names.split()), arguments, **options)
+
+
+def layer(names, arguments, **options):
+    row(" ".join("nn." + name for name in names.split()), arguments, is_layer=True, **options)
+
+
+def in_place(names, arguments):
+    for name in names.split():
+        row(f"Tensor.{name}", arguments, lambda lib, x, *a, name=name, **k: getattr(x.clone(), name)(*a, **k))
+
+
+# Elementwise
+
+row("exp expm1 tanh sigmoid relu abs neg square sin cos atan sinh cosh erf clone", lambda d: d.x())
+row("sign floor ceil trunc round nan_to_num", lambda d: d.x())
+row("log log2 log10 log1p sqrt rsqrt reciprocal", lambda d: d.x(low=0.2))
+row("tan asin acos", lambda d: d.x(low=-0.9, high=0.9))
+row("mul maximum minimum max min", lambda d: d.xs())
+row("add sub", lambda d: (*d.xs(), {"alpha": d.one(1, 2, -0.5)}))
+row("add sub mul div", lambda d: (d.x(), d.one(2, -0.5)), variant="number")
+row("true_divide div atan2", lambda d: (d.x((s := d.shapes())[0]), d.x(s[1], low=0.5)))
+row("remainder", lambda d: (d.x((s := d.shapes())[0]), d.x(s[1], low=0.5)))
+row("floor_divide", lambda d: (d.const((s := d.shapes())[0]), d.const(s[1], low=0.5)))
+row(
+    "div",
+    lambda d: (d.x((s := d.shapes())[0]), d.x(s[1], low=0.5), {"rounding_mode": d.one("floor", "trunc")}),
+    variant="rounded",
+)
+row("pow", lambda d: (d.x((s := d.shapes())[0], low=0.3), d.x(s[1])))
+row("pow", lambda d: (d.x(), d.one(2, 3, 0, 1, 4, 5)), variant="whole")
+row("pow", lambda d: (d.x(low=0.3), d.one(0.5, -0.5, -1, 1.7)), variant="fraction")
+row("pow", lambda d: (d.one(2, 0.3), d.x()), variant="number-base")
+row("lerp", lambda d: d.xs(3))
+row("addcmul addcdiv", lambda d: (*d.xs(3, low=0.5), {"value": d.one(1, -0.5)}))
+row("Tensor.__rsub__ Tensor.__rtruediv__ Tensor.__rpow__", lambda d: (d.x(low=0.5), d.one(2, 0.5)))
+row("where", lambda d: (d.mask((s := d.shapes(3))[0]), d.x(s[1]), d.one(0.5, d.x(s[2]))))
+row("masked_fill", lambda d: (d.x((s := d.shapes())[0]), d.mask(s[1]), d.one(d.x(()), 0.5)))
+row("clamp", lambda d: (d.x(), *d.one((-1, 1), (0.0, None), (None, 0.5), (1, -1))))
+row("clamp", lambda d: (x := d.x(), d.x(s := x.shape[d.int(0, x.ndim) :]), d.x(s)), variant="tensors")
+row("clamp", lambda d: ((x := d.xs())[0], {d.one("min", "max"): x[1]}), variant="one-tensor")
+row("tril triu", lambda d: (d.x(min_dims=2), d.int(-2, 2)))
+
+# Comparisons and other ops with no gradient
+
+row("eq ne lt le gt ge isclose allclose equal logical_and logical_or logical_xor", lambda d: d.xs())
+row("isnan isinf isfinite logical_not nonzero numel count_nonzero", lambda d: d.x())
+row("bitwise_and bitwise_or bitwise_xor", lambda d: (d.ints((s := d.shapes())[0], -9, 9), d.mask(s[1])))
+row("bitwise_not", lambda d: d.one(d.mask(d.shape()), d.ints(d.shape(), -9, 9)))
+row("all any", lambda d: (x := d.mask(d.shape()), d.dims(x), d.flag()))
+row("argmax argmin", lambda d: (x := d.x(min_side=1), d.maybe(d.dim(x)), d.flag()))
+row("argsort", lambda d: (x := d.x(), {"dim": d.dim(x), "descending": d.flag(), "stable": True}))
+row("bincount", lambda d: (d.ints(s := (d.size(),), 0, 4), d.maybe(d.const(s)), d.int(0, 6)))
+row(
+    "histogram",
+    lambda d: (d.const(d.shape(min_side=1), 0.01, 0.99), 2 * d.size(), {"range": (-0.1234, 1.1), "density": d.flag()}),
+)
+row("unique", lambda d: (d.ints(d.shape(), 0, 3), {"return_inverse": d.flag(), "return_counts": d.flag()}))
+
+# Reductions
+
+row("sum mean prod", lambda d: d.x(), variant="all")
+row("max min norm", lambda d: d.x(min_side=1), variant="all")
+row("median", lambda d: d.distinct(min_side=1), variant="all")
+row("sum mean logsumexp", lambda d: (x := d.x(), d.dims(x), d.flag()))
+row("amax amin", lambda d: (x := d.x(min_side=1), d.dims(x), d.flag()))
+row("max min", lambda d: (x := d.x(min_side=1), d.dim(x), d.flag()), variant="dim")
+row("median", lambda d: (x := d.distinct(min_side=1), d.dim(x), d.flag()))
+row("prod", lambda d: (x := d.x(), d.dim(x), d.flag()))
+row("cumsum cumprod softmax log_softmax", lambda d: (x := d.x(), d.dim(x)))
+row(
+    "var std",
+    lambda d: (x := d.distinct(min_dims=1, min_side=2), d.dims(x), {"unbiased": d.flag(), "keepdim": d.flag()}),
+)
+row("norm", lambda d: (x := d.distinct(min_side=1), d.one(2, 1, 3, 0.5, math.inf), d.dim(x), d.flag()))
+row("sort", lambda d: (x := d.x(), {"dim": d.dim(x), "descending": d.flag(), "stable": True}))
+row("topk", lambda d: (x := d.distinct(min_dims=1), d.int(0, x.size(dim := d.dim(x))), dim, d.flag()))
+
+# Products
+
+
+def matmul_operands(d):
+    left, right = d.shapes(max_dims=2)
+    n, k, m = d.shape(3, 3)
+    return d.x(d.one((*left, n, k), (k,), (n, k))), d.x(d.one((*right, k, m), (k,), (k, m)))
+
+
+def einsum_operands(d):
+    equation = d.one(
+        "ij,jk->ik", "bij,bjk->bik", "ii->i", "ii", "ij->", "i,j", "ij,ij->i", "...j,jk->...k", "ij,jk,kl->li", "iij,k->kj",
+        "bi,oij,bj->bo", "...i,...i",
+    )  # fmt: skip
+    sizes = {letter: d.size(1, 2) for letter in "ijklbo"} | {"*": d.size()}
+    terms = equation.split("->")[0].replace("...", "*").split(",")
+    return equation, *(d.x([sizes[letter] for letter in term]) for term in terms)
+
+
+row("matmul", matmul_operands)
+row("matmul", lambda d: (d.x((k := d.size(),)), d.x((2, k, d.size()))), variant="vector-stack")
+row("mm", lambda d: (d.x((s := d.shape(3, 3))[:2]), d.x(s[1:])))
+row("bmm", lambda d: (d.x((s := d.shape(4, 4))[:3]), d.x((s[0], *s[2:]))))
+row("mv", lambda d: (d.x(s := d.shape(2, 2)), d.x(s[1:])))
+row("dot outer", lambda d: (d.x(s := d.shape(1, 1)), d.x(s)))
+row(
+    "addmm",
+    lambda d: (d.x((s := d.shape(3, 3))[2:]), d.x(s[:2]), d.x(s[1:]), {"beta": d.one(1, 0, 2), "alpha": d.one(1, 0.5)}),
+)
+row("einsum", einsum_operands)
+
+# Shapes
+
+row("reshape Tensor.reshape", lambda d: (x := d.x(), d.one((x.numel(),), tuple(x.shape)[::-1], (1, *x.shape))))
+row("Tensor.view", lambda d: (x := d.x(), d.one((1, *x.shape), (*x.shape, 1))))
+row("Tensor.contiguous squeeze flatten", lambda d: d.x())
+row("flatten squeeze", lambda d: (x := d.x(), d.dim(x)), variant="dim")
+row("unflatten", lambda d: (d.x((d.size(), 4)), -1, d.one((2, 2), (-1, 1))))
+row("unsqueeze", lambda d: (x := d.x(), d.dim(x, extra=1)))
+row("transpose movedim", lambda d: (x := d.x(), d.dim(x), d.dim(x)))
+row("Tensor.T", lambda d: d.x(), lambda lib, x: x.T)
+row("t", lambda d: d.x(max_dims=2))
+row("permute", lambda d: (x := d.x(), d.order(x.ndim)))
+row("broadcast_to Tensor.expand", lambda d: (x := d.x(), (2, *(d.size() if n == 1 else d.one(n, -1) for n in x.shape))))
+row("broadcast_tensors", lambda d: d.xs())
+row("flip", lambda d: (x := d.x(), d.order(x.ndim)[: d.size()]))
+row("roll", lambda d: (x := d.x(min_dims=1), *d.one((2,), (-1, d.dim(x)), ((1, 2), (0, -1)))))
+row("tile Tensor.repeat", lambda d: (x := d.x(max_dims=2), tuple(d.size(1, 2) for _ in range(x.ndim + d.flag()))))
+row("meshgrid", lambda d: (d.x(max_dims=1), d.x(max_dims=1), {"indexing": d.one("ij", "xy")}))
+row("Tensor.to", lambda d: d.x(), lambda lib, x: x.cpu().to(x.device) * 2, variant="device")
+
+# Joining, cutting and indexing
+
+
+def joinable(d):
+    shape = d.shape(1)
+    dim = d.int(0, len(shape) - 1)
+    return [d.x((*shape[:dim], d.size(0, 2), *shape[dim + 1 :])) for _ in range(d.size())], dim
+
+
+def index_for(d, x):
+    """An index of any kind, with no element named twice if it is to be assigned to."""
+    first, last = x.shape[0], x.shape[-1]
+    return d.one(
+        d.int(-first, first - 1), slice(1, None), (..., slice(None, None, 2)), (None, 0, ..., None), ...,
+        list(d.order(first)[:2]), d.mask(x.shape), d.mask(x.shape[:1]), (slice(None), list(d.order(x.shape[1]))),
+        (0, ..., [last - 1]), ([first - 1], [0]),
+    )  # fmt: skip
+
+
+def assign(lib, x, index, value):
+    x = x.clone()
+    x[index] = value
+    return x
+
+
+def write_through_view(lib, x, y, view):
+    base = x.clone()
+    earlier = base[..., :1]
+    {"row": lambda: base[0], "transposed": lambda: base.T[1:], "all": lambda: base[None]}[view]().mul_(y)
+    return base, earlier * 2
+
+
+def write_through_view_of_a_scalar(lib, x, y):
+    base = x.clone()
+    earlier = base.expand(2)
+    base.view(1, 1).mul_(y)
+    return base, earlier * 2
+
+
+def along_dim(d, unique=False):
+    """A tensor, a dimension, and an index for gather or scatter."""
+    x = d.x(min_dims=1, min_side=1)
+    dim = d.dim(x)
+    shape = [d.size(1, size) for size in x.shape]
+    if unique:
+        shape[dim] = 1
+    return x, dim, d.ints(shape, 0, x.size(dim) - 1)
+
+
+def index_add_operands(d):
+    x = d.x(min_dims=1, min_side=1)
+    dim, shape = d.dim(x), list(x.shape)
+    shape[dim] = d.size(0, 4)
+    return x, dim, d.ints((shape[dim],), 0, x.size(dim) - 1), d.x(shape), {"alpha": d.one(1, -2)}
+
+
+row("cat", joinable)
+row("stack", lambda d: ([x := d.x(), d.x(x.shape)], d.dim(x, extra=1)))
+row("hstack vstack", lambda d: ([x := d.x(min_side=1), d.x(x.shape)],))
+row("narrow", lambda d: (x := d.x(min_dims=1, min_side=2), d.dim(x), d.one(0, 1, -1), d.int(0, 1)))
+row("select", lambda d: (x := d.x(min_dims=1, min_side=1), d.dim(x), d.one(0, -1)))
+row("split chunk", lambda d: (x := d.x(min_dims=1), d.size(), d.dim(x)))
+row("unbind", lambda d: (x := d.x(min_dims=1, min_side=1), d.dim(x)))
+row("Tensor.__getitem__", lambda d: (x := d.x(min_dims=2, min_side=1), index_for(d, x)))
+row(
+    "Tensor.__getitem__",
+    lambda d: (x := d.x(min_dims=1, min_side=1), d.ints(d.shape(1, 2), -len(x), len(x) - 1)),
+    variant="repeats",
+)
+row("Tensor.__getitem__", lambda d: (d.x((2, 3)), (d.ints((4,), -2, 1), d.ints((2, 1), -3, 2))), variant="pairs")
+row(
+    "Tensor.__setitem__",
+    lambda d: (x := d.x(min_dims=2, min_side=1), index_for(d, x), d.one(d.x(()), 0.5, d.x((1,)))),
+    assign,
+)
+row(
+    "Tensor.__setitem__",
+    lambda d: (d.x((3, 2)), d.one(slice(1, None), [2, 0]), d.x(d.one((2, 2), (2,)))),
+    assign,
+    variant="rows",
+)
+row(
+    "Tensor.mul_",
+    lambda d: (d.x((2, 3)), d.x(()), d.one("row", "transposed", "all")),
+    write_through_view,
+    variant="view",
+)
+row("Tensor.mul_", lambda d: (d.x(()), d.x(())), write_through_view_of_a_scalar, variant="scalar-view")
+row("gather", along_dim)
+row("scatter", lambda d: (*(a := along_dim(d, unique=True)), d.one(d.x(a[2].shape), 0.5)))
+row("scatter_add", lambda d: (*(a := along_dim(d)), d.x(a[2].shape)))
+row("index_select", lambda d: index_add_operands(d)[:3])
+row("index_add", index_add_operands)
+row("masked_select", lambda d: (d.x((s := d.shapes())[0]), d.mask(s[1])))
+row("repeat_interleave", lambda d: (x := d.x(min_dims=1, max_dims=2), d.size(0, 2), d.maybe(d.dim(x))))
+row("diagonal", lambda d: (x := d.x(min_dims=2), d.int(-1, 1), *d.order(x.ndim)[:2]))
+row("diag", lambda d: (d.x(min_dims=1, max_dims=2), d.int(-1, 1)))
+row("trace", lambda d: d.x(d.shape(2, 2)))
+
+# In place
+
+in_place("neg_ abs_ exp_ sign_ relu_ sigmoid_ tanh_ floor_ ceil_ round_ zero_", lambda d: d.x())
+in_place("sqrt_ log_", lambda d: d.x(low=0.2))
+in_place("add_ sub_ mul_ div_ pow_ copy_", lambda d: (x := d.x(low=0.5), d.x(x.shape[d.int(0, x.ndim) :], low=0.5)))
+in_place("lerp_ addcmul_ addcdiv_", lambda d: (x := d.x(), d.x(x.shape), d.x(x.shape, low=0.5)))
+in_place("fill_", lambda d: (d.x(), d.one(d.x(()), 0.5)))
+in_place("clamp_", lambda d: (d.x(), -1, 0.5))
+in_place("masked_fill_", lambda d: (x := d.x(), d.mask(x.shape), 0.5))
+in_place("tril_ triu_", lambda d: (d.x(min_dims=2), d.int(-1, 1)))
+in_place("squeeze_ unsqueeze_", lambda d: (x := d.x(), d.dim(x)))
+in_place("scatter_", lambda d: (*(a := along_dim(d, unique=True)), d.x(a[2].shape)))
+in_place("scatter_add_", lambda d: (*(a := along_dim(d)), d.x(a[2].shape)))
+in_place("index_add_", index_add_operands)
+
+# Activations and simple layers
+
+functional("relu sigmoid tanh silu logsigmoid", lambda d: d.x())
+functional("leaky_relu elu", lambda d: (d.x(), d.one(0.2, 1.5, 0.0)))
+functional("gelu", lambda d: (d.x(), {"approximate": "none"}))
+functional("gelu", lambda d: (d.x(), {"approximate": "tanh"}), variant="tanh")
+functional("softplus", lambda d: (d.x(), d.one(1, 2.5), d.one(20, 1.23456)))
+functional("softmax log_softmax", lambda d: (x := d.x(), d.maybe(d.dim(x))))
+functional("linear", lambda d: (x := d.x(min_dims=1), d.x((n := d.size(), x.shape[-1])), d.maybe(d.x((n,)))))
+functional("embedding", lambda d: (d.ints(d.shape(), 0, 2), d.x((3, d.size()))))
+functional("one_hot", lambda d: (d.ints(d.shape(min_side=1), 0, 2), d.one(-1, 4)))
+
+layer("Sigmoid Tanh ReLU LeakyReLU ELU SiLU GELU Softplus Identity", lambda d: ((), d.x()))
+layer("Softmax LogSoftmax", lambda d: ((d.dim(x := d.x()),), x))
+layer("Linear", lambda d: (((x := d.x(min_dims=1, min_side=1)).shape[-1], d.size(), d.flag()), x))
+layer("Flatten", lambda d: ((), d.x(min_dims=2)))
+layer("Unflatten", lambda d: ((1, (2, 2)), d.x((d.size(), 4))))
+layer("Sequential", lambda d: ((), d.x((d.size(), 2))), call=lambda lib: lib.nn.Sequential(
+    lib.nn.Linear(2, 3), lib.nn.LeakyReLU(0.3, True), lib.nn.Linear(3, 2), lib.nn.SiLU(True), lib.nn.ELU(inplace=True)
+))  # fmt: skip
+
+# Losses
+
+
+def pair(d, low=-2.0, high=2.0):
+    return (x := d.x(low=low, high=high, min_side=1)), d.x(x.shape, low, high)
+
+
+def scores_and_classes(d):
+    classes, rest = d.size(2, 3), d.shape(0, 2, min_side=1)
+    return d.x((*rest[:1], classes, *rest[1:])), d.ints(rest, 0, classes - 1), classes
+
+
+def class_loss(d, smoothing=False):
+    x, target, classes = scores_and_classes(d)
+    options = {"weight": d.maybe(d.const((classes,), 0.5, 2)), "ignore_index": d.one(-100, -100, 1)} | d.reduction()
+    if options["ignore_index"] == 1:
+        target[(0,) * target.ndim] = 0  # the mean of no losses is nan
+    return x, target, options | ({"label_smoothing": d.one(0.0, 0.1)} if smoothing else {})
+
+
+def soft_targets(d):
+    x, _, classes = scores_and_classes(d)
+    options = {"weight": d.maybe(d.const((classes,), 0.5, 2)), "label_smoothing": d.one(0.0, 0.1)}
+    return x, d.x(x.shape, 0, 1), options | d.reduction()
+
+
+def binary_weights(d, x, *names):
+    return {name: d.maybe(d.const(x.shape[-1:], 0.5, 2)) for name in names} | d.reduction()
+
+
+functional("mse_loss l1_loss", lambda d: (*pair(d), d.reduction()))
+functional("smooth_l1_loss", lambda d: (*pair(d), {"beta": d.one(1.0, 0.4, 0.0)} | d.reduction()))
+functional("huber_loss", lambda d: (*pair(d), {"delta": d.one(1.0, 0.4)} | d.reduction()))
+functional("binary_cross_entropy", lambda d: (*(p := pair(d, 0.05, 0.95)), binary_weights(d, p[0], "weight")))
+functional(
+    "binary_cross_entropy_with_logits", lambda d: (*(p := pair(d)), binary_weights(d, p[0], "weight", "pos_weight"))
+)
+functional("nll_loss", class_loss)
+functional("nll_loss cross_entropy", lambda d: (*scores_and_classes(d)[:2], d.reduction()), variant="plain")
+functional("cross_entropy", lambda d: class_loss(d, smoothing=True))
+functional("cross_entropy", soft_targets, variant="probabilities")
+
+layer("MSELoss L1Loss SmoothL1Loss HuberLoss", lambda d: ((d.reduction(),), pair(d)))
+layer("BCELoss", lambda d: ((binary_weights(d, (p := pair(d, 0.05, 0.95))[0], "weight"),), p))
+layer("BCEWithLogitsLoss", lambda d: ((binary_weights(d, (p := pair(d))[0], "weight", "pos_weight"),), p))
+layer("NLLLoss", lambda d: ((a := class_loss(d))[2:], a[:2]))
+layer("CrossEntropyLoss", lambda d: ((a := class_loss(d, smoothing=True))[2:], a[:2]))

@@ -1,0 +1,87 @@
+"""The generic tests that every row of the op table gets."""
+
+import inspect
+import warnings
+
+import numpy as np
+import pytest
+from both import assert_same, plain
+from hypothesis import given
+from hypothesis import strategies as st
+from op_table import ROWS
+from table_tools import Draw, convert
+
+import microtorch
+from microtorch.testing.properties import check_at
+
+each_row = pytest.mark.parametrize("row", ROWS, ids=lambda row: row.id)
+TOLERANCES = {"float64": {"rtol": 1e-8, "atol": 1e-10}, "float32": {"rtol": 1e-4, "atol": 2e-5}}
+
+
+@each_row
+@given(data=st.data())
+def test_first_and_second_derivatives_match_finite_differences(row, device, data):
+    arguments, make = row.draw(Draw(data.draw, device))
+    check_at(make(microtorch), arguments)
+
+
+def tensors_in(value):
+    if isinstance(value, (tuple, list)):
+        return [tensor for item in value for tensor in tensors_in(item)]
+    return [value] if hasattr(value, "requires_grad") else []
+
+
+def values_and_gradients(library, make, arguments):
+    function, arguments = make(library), convert(arguments, library)
+    library.manual_seed(2)
+    result = function(*arguments)
+    outputs = [out for out in tensors_in(result) if out.requires_grad]
+    weights = [np.random.default_rng(0).normal(size=tuple(out.shape)) for out in outputs]
+    library.autograd.backward(outputs, [out.new_tensor(weight) for out, weight in zip(outputs, weights)])
+    leaves = [*tensors_in(arguments), *(function.parameters() if hasattr(function, "parameters") else ())]
+    gradients = [library.zeros_like(leaf) if leaf.grad is None else leaf.grad for leaf in leaves]
+    state = function.state_dict() if hasattr(function, "state_dict") else None
+    return result, plain({"result": result, "gradients": gradients, "state": state})
+
+
+@each_row
+@given(data=st.data())
+def test_values_dtypes_layouts_and_gradients_match_pytorch(row, device, torch, data):
+    dtype = data.draw(st.sampled_from(list(TOLERANCES)))
+    arguments, make = row.draw(Draw(data.draw, device, getattr(microtorch, dtype)))
+    with warnings.catch_warnings(action="ignore"):
+        theirs, want = values_and_gradients(torch, make, arguments)
+    ours, got = values_and_gradients(microtorch, make, arguments)
+    assert_same(got, want, **TOLERANCES[dtype])
+    for our, their in zip(tensors_in(ours), tensors_in(theirs)):
+        assert our.device.type == device
+        # Whatever a program can view() under PyTorch, it must be able to here.
+        if all(one.is_contiguous() for one in tensors_in(arguments)):
+            assert our.is_contiguous() or not their.is_contiguous()
+
+
+def public_names():
+    ops = [name for name, value in vars(microtorch.ops).items() if inspect.isfunction(value)]
+    functions = [name for name, value in vars(microtorch.nn.functional).items() if inspect.isfunction(value)]
+    layers = [
+        name
+        for name, value in vars(microtorch.nn).items()
+        if isinstance(value, type) and getattr(value, "forward", None) not in (None, microtorch.nn.Module.forward)
+    ]
+    not_ops = {"requires_grad_", "detach_", "clip_", "uniform_", "normal_", "bernoulli_", "exponential_", "random_"}
+    in_place = [name for name in vars(microtorch.Tensor) if name[-1] == "_" and name[0] != "_" and name not in not_ops]
+    return {
+        *ops,
+        *(f"nn.functional.{name}" for name in functions),
+        *(f"nn.{name}" for name in layers),
+        *(f"Tensor.{name}" for name in in_place),
+    }
+
+
+def test_every_op_layer_and_loss_has_a_row():
+    assert public_names() - {row.name for row in ROWS} == set()
+
+
+def test_an_op_without_a_row_is_noticed(monkeypatch):
+    monkeypatch.setattr(microtorch.ops, "brand_new", lambda input: input, raising=False)
+    assert public_names() - {row.name for row in ROWS} == {"brand_new"}

@@ -1,0 +1,112 @@
+"""Random programs of ops, views, in-place writes and backward passes, run in step under both libraries."""
+
+import warnings
+
+import numpy as np
+from both import assert_same, plain
+from hypothesis import settings
+from hypothesis import strategies as st
+from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule, run_state_machine_as_test
+
+import microtorch
+
+OPS = [
+    "a + b", "a * b", "a - 0.5 * b", "a.tanh()", "a.sin()", "a.relu()", "a.clone()", "a.sum(0)", "a.mean()", "a @ b",
+    "a.softmax(-1)", "torch.cat([a, b])", "torch.stack([a, b])", "a[[0, 0]]", "a[a > 0.01]", "a.flip(0)", "a.sum() * b",
+]  # fmt: skip
+VIEWS = [
+    "a[0]", "a[-1]", "a[1:]", "a[..., ::2]", "a[..., 1]", "a[None]", "a.transpose(0, -1)", "a.view(-1)", "a.reshape(-1)",
+    "a.detach()", "a.diagonal()", "a.expand(2, *a.shape)[1]", "a.squeeze()", "a.contiguous()",
+]  # fmt: skip
+WRITES = [
+    "a.add_(b)", "a.mul_(b)", "a.mul_(0.5)", "a.tanh_()", "a.relu_()", "a.zero_()", "a.copy_(b)", "a.sub_(b.sum(), alpha=0.1)",
+    "a[0] = b", "a[-1] = 0.5", "a[1:] = b[1:]", "a[0] += b.mean()", "a[[0]] = b.sum()", "a[a > 0.01] = 0.25",
+    "a[..., 0] *= b[..., 0]", "a.masked_fill_(b > 0.01, -0.5)", "a[0, [1]] = b.mean()", "a.clamp_(-0.3, 0.7)",
+]  # fmt: skip
+PICK = st.integers(0, 30)
+
+
+def machine(torch, device):
+    class Programs(RuleBasedStateMachine):
+        """Holds each tensor twice. A step that PyTorch refuses is skipped; one that it accepts must agree."""
+
+        @initialize(seed=st.integers(0, 9))
+        def start(self, seed):
+            rng = np.random.default_rng(seed)
+            arrays = [rng.normal(size=shape) for shape in ((3, 3), (3,), (3, 3), (2, 3, 3), ())]
+            self.ours = [microtorch.tensor(x, device=device, requires_grad=at != 2) for at, x in enumerate(arrays)]
+            self.theirs = [torch.tensor(x, requires_grad=at != 2) for at, x in enumerate(arrays)]
+            self.leaves, self.ended = [0, 1, 3, 4], False
+            for pool in (self.ours, self.theirs):
+                pool += [pool[0] * 1, pool[3] + 1]
+
+        def step(self, code, first, second, refusal_ends_it=False):
+            def run(library, pool):
+                scope = {"a": pool[-1 - first % len(pool)], "b": pool[-1 - second % len(pool)], "torch": library}
+                exec(code, scope | {"pool": pool, "leaves": [pool[at] for at in self.leaves]})
+
+            if self.ended:
+                return
+            try:
+                with warnings.catch_warnings(action="ignore"):
+                    run(torch, self.theirs)
+            except (RuntimeError, IndexError):
+                self.ended = refusal_ends_it  # PyTorch may have stopped half way
+                return
+            run(microtorch, self.ours)
+
+        @rule(code=st.sampled_from(OPS + VIEWS), a=PICK, b=PICK)
+        def compute(self, code, a, b):
+            self.step(f"pool.append({code})", a, b)
+
+        @rule(code=st.sampled_from(VIEWS), a=st.integers(0, 3))
+        def view(self, code, a):
+            self.step(f"pool.append({code})", a, a)
+
+        @rule(code=st.sampled_from(WRITES), a=st.integers(0, 5), b=PICK, recorded=st.sampled_from([True, True, False]))
+        def write(self, code, a, b, recorded):
+            # Reading what the same call overwrites has no defined result in PyTorch, so `b` is copied.
+            self.step(
+                f"b = b.clone()\nwith torch.set_grad_enabled({recorded}): {code}",
+                a,
+                b,
+                "] " in code and "= " in code and " = " not in code,
+            )
+
+        @rule(a=PICK)
+        def backward(self, a):
+            self.step(
+                "(a * torch.arange(a.numel(), device=a.device).view(a.shape).cos().double()).sum().backward(retain_graph=True) if a.requires_grad else None",
+                a,
+                a,
+                True,
+            )
+
+        @rule(a=PICK, b=PICK)
+        def recorded_gradient(self, a, b):
+            gradients = "torch.autograd.grad(a.sin().sum(), leaves, create_graph=True, materialize_grads=True)"
+            self.step(f"pool.append(sum((g * leaf).sum() for g, leaf in zip({gradients}, leaves)))", a, b)
+
+        @invariant()
+        def values_and_gradients_agree(self):
+            if not self.ended:
+                got, want = (
+                    plain(
+                        [
+                            pool,
+                            [
+                                pool[at].grad if pool[at].grad is not None else pool[at].detach() * 0
+                                for at in self.leaves
+                            ],
+                        ]
+                    )
+                    for pool in (self.ours, self.theirs)
+                )
+                assert_same(got, want, rtol=1e-6, atol=1e-6)
+
+    return Programs
+
+
+def test_random_programs_agree_with_pytorch(torch, device):
+    budget = settings(max_examples=10 * settings().max_examples, stateful_step_count=25)
+    run_state_machine_as_test(machine(torch, device), settings=budget)
