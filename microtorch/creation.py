@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from microtorch.arrays import Array, devices, dtypes, errors, shapes
+from microtorch.arrays import Array, devices, dtypes, errors, memory, shapes
 from microtorch.arrays.devices import DeviceLike
 from microtorch.arrays.quiet import quiet
 from microtorch.engine.tensor_base import TensorBase, wrap
@@ -94,7 +94,7 @@ def from_numpy(ndarray: np.ndarray) -> Tensor:
     _supported(ndarray.dtype)
     if any(stride < 0 or stride % ndarray.itemsize for stride in ndarray.strides):
         raise ValueError(f"a tensor cannot have the negative or uneven strides {ndarray.strides}: pass array.copy()")
-    return wrap(ndarray.view(np.ndarray))
+    return wrap(memory.disowned(ndarray.view(np.ndarray)))
 
 
 def as_tensor(data: Any, dtype: DType = None, device: DeviceLike = None) -> Tensor:

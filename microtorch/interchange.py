@@ -9,7 +9,7 @@ import numpy as np
 
 from microtorch import creation
 from microtorch.arrays import devices
-from microtorch.engine.grad_mode import grad_mode
+from microtorch.engine.grad_mode import is_recording
 from microtorch.engine.tensor_base import wrap
 
 if TYPE_CHECKING:
@@ -60,7 +60,7 @@ def numpy(tensor: Tensor, *, force: bool = False) -> np.ndarray:
     """A NumPy array on the same memory. With `force`, it is detached and copied to the CPU first if need be."""
     if not force and type(tensor._array) is not np.ndarray:
         raise TypeError("can't convert a cuda:0 tensor to NumPy: call .cpu() first")
-    if not force and grad_mode.recording and tensor.requires_grad:
+    if not force and is_recording() and tensor.requires_grad:
         raise RuntimeError("Can't call numpy() on Tensor that requires grad. Use tensor.detach().numpy() instead.")
     return devices.to_host(tensor._array).view()  # a view, so that reshaping it in place cannot reshape the tensor
 

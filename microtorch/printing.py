@@ -18,7 +18,7 @@ _PROFILES: dict[str, dict[str, Any]] = {
     "short": {"precision": 2, "threshold": 1000, "edgeitems": 2, "linewidth": 80},
     "full": {"precision": 4, "threshold": float("inf"), "edgeitems": 3, "linewidth": 80},
 }
-_options = {**_PROFILES["default"], "sci_mode": None}
+_options: dict[str, Any] = {**_PROFILES["default"], "sci_mode": None}
 _PREFIX = "tensor("
 
 
@@ -111,9 +111,11 @@ def node_name(node: Node) -> str:
     """What PyTorch calls the node of the same computation."""
     if node.op is None:
         return "AccumulateGrad"
-    if node.op == "copy_slices":
+    if node.op.name == "copy_slices":
         return "CopySlices"
-    name = _NODE_NAMES.get(node.op) or "".join(word[0].upper() + word[1:] for word in node.op.split("_") if word)
+    name = _NODE_NAMES.get(node.op.name) or "".join(
+        word[0].upper() + word[1:] for word in node.op.name.split("_") if word
+    )
     variant = int(name in ("Max", "Min", "Clamp") or (name in ("Sum", "Mean") and node.shape != ()))
     if name == "Linear":
         name = "Addmm" if len(node.shape) == 2 else "View"

@@ -10,7 +10,7 @@ from typing import Any, Self
 import numpy as np
 
 from microtorch import creation, interchange, ops, printing, random, tensor_types
-from microtorch.arrays import devices, dtypes, errors, shapes
+from microtorch.arrays import devices, dtypes, errors, memory, shapes
 from microtorch.arrays.shapes import Size
 from microtorch.engine import adjoints, differentiate, hooks, inplace, tensor_base
 from microtorch.engine.inplace import in_place
@@ -57,7 +57,7 @@ class Tensor(TensorBase):
 
     def __new__(cls, *data_or_sizes: Any, device: devices.DeviceLike = None) -> Self:
         source = tensor_types.from_data_or_sizes(data_or_sizes, None, device)
-        return wrap(source._array, source._version, source._node, cls)  # type: ignore[return-value]
+        return wrap(source._array, source._node, cls)  # type: ignore[return-value]
 
     # Gradients
 
@@ -87,7 +87,7 @@ class Tensor(TensorBase):
     @property
     def data(self) -> Tensor:
         """The same memory, hidden from autograd: not even in-place changes to it are noticed."""
-        return wrap(self._array)
+        return wrap(memory.disowned(self._array))
 
     @data.setter
     def data(self, data: Tensor) -> None:
@@ -363,7 +363,7 @@ class Tensor(TensorBase):
 
     def data_ptr(self) -> builtins.int:
         """The address of the first element."""
-        return devices.address(self._array)
+        return memory.address(self._array)
 
     def pin_memory(self) -> Tensor:
         """A copy. Memory is never pinned."""

@@ -89,11 +89,6 @@ def move(array: Array, target: Any) -> Array:
     return to_host(array) if target is np else target.asarray(array)
 
 
-def address(array: Array) -> int:
-    """Where in memory the first element of `array` lies."""
-    return int(array.ctypes.data if isinstance(array, np.ndarray) else array.data.ptr)
-
-
 def mismatch(name: str) -> RuntimeError:
     """The error for an op that was given tensors on both devices."""
     return RuntimeError(

@@ -12,7 +12,8 @@ from microtorch.arrays import Array, Shape, devices, shapes
 
 _BLAS_FLOATS = (np.dtype("float32"), np.dtype("float64"))
 _LONGEST_BLAS_SUM = 4096  # beyond this, pairwise summation is worth its time in accuracy
-_SAME_SIZE_INT = {2: np.dtype("int16"), 4: np.dtype("int32"), 8: np.dtype("int64")}
+_ONES = {np.dtype(kind): kind(1) for kind in (np.float16, np.float32, np.float64)}
+_SAME_SIZE_INT: dict[int, np.dtype] = {2: np.dtype("int16"), 4: np.dtype("int32"), 8: np.dtype("int64")}
 
 
 @functools.lru_cache(maxsize=512)
@@ -53,6 +54,14 @@ def average(array: Array, axes: Shape, keepdims: bool = False) -> Array:
     return total(array, axes, keepdims) / shapes.count(array.shape, axes)
 
 
+def sum_of_squares(array: Array) -> Array:
+    """The sum of the squares of all elements."""
+    if array.size > _LONGEST_BLAS_SUM:
+        return (array * array).sum()
+    vector = array.ravel()
+    return vector.dot(vector)
+
+
 def largest(array: Array, axes: Shape) -> Array:
     """The maximum over `axes`, which stay as dimensions of size 1."""
     return array.max(axis=axes, keepdims=True)
@@ -89,11 +98,16 @@ def writeable_like(view: Array, source: Array) -> Array:
     return view
 
 
-def full(like: Array, shape: Shape, value: Any) -> Array:
-    """A new array of `shape`, with the dtype and device of `like`, filled with a number or a smaller array."""
-    result = devices.library_of(like).empty(shape, like.dtype)
+def full(like: Array, shape: Shape, value: Any, dtype: np.dtype | None = None) -> Array:
+    """A new array of `shape`, with the device and dtype of `like`, filled with a number or a smaller array."""
+    result = devices.library_of(like).empty(shape, like.dtype if dtype is None else dtype)
     result[...] = value
     return result
+
+
+def one_like(array: Array) -> Array:
+    """A 1 shaped like the one-element `array`. Where it can be, it is a NumPy scalar, which is quicker to use."""
+    return _ONES[array.dtype] if type(array) is np.ndarray and not array.ndim else full(array, array.shape, 1)
 
 
 def contiguous(array: Array) -> Array:
@@ -131,11 +145,6 @@ def check_range(
         lowest, highest = int(indices.min()), int(indices.max())
         if highest >= size or lowest < (-size if negative else 0):
             raise error(f"{name}: index {highest if highest >= size else lowest} is out of bounds for size {size}")
-
-
-def may_alias(result: Array, source: Array) -> bool:
-    """Whether `result` is `source` or a view of its memory. A view's `base` is the array that owns the memory."""
-    return result is source or (result.base is not None and (result.base is source or result.base is source.base))
 
 
 def all_between(array: Array, low: float, high: float) -> bool:

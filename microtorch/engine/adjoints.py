@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from microtorch.arrays import Array, Shape, devices, kernels
+from microtorch.arrays import Array, Shape, devices, kernels, memory
 from microtorch.engine.graph import Patch
 from microtorch.engine.op import op
 
@@ -38,7 +38,7 @@ def _stretched(shape: Shape, result: Shape) -> Shape:
 def pick(input: Array, index: tuple[Any, ...]) -> Array:
     """A copy of `input[index]`."""
     picked = input[index]
-    return picked.copy(order="C") if kernels.may_alias(picked, input) else kernels.contiguous(picked)
+    return picked.copy(order="C") if memory.shared(picked, input) else kernels.contiguous(picked)
 
 
 @op(values=lambda grad, index: pick(grad, index), index=None)

@@ -10,7 +10,8 @@ from typing import Any, TypeVar, cast
 import numpy as np
 
 from microtorch.arrays import devices, errors
-from microtorch.arrays.quiet import inside_engine
+from microtorch.arrays.quiet import on_arrays
+from microtorch.engine.graph import Op
 from microtorch.engine.tensor_base import TensorBase
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -24,11 +25,21 @@ def names(function: Callable[..., Any]) -> tuple[str, ...]:
     return function.__code__.co_varnames[: function.__code__.co_argcount]
 
 
-def picker(wanted: Sequence[str], among: list[str]) -> Callable[[Sequence[Any]], Sequence[Any]]:
-    """A function that takes values in the order of `among` and returns those named in `wanted`."""
-    if unknown := [name for name in wanted if name not in among]:
-        raise TypeError(f"a derivative rule asks for {unknown}, but can only be given {among}")
-    positions = [among.index(name) for name in wanted]
+def describe(forward: Callable[..., Any], rules: dict[str, Any]) -> Op:
+    """Read from the parameter names of `forward` and of its rules what each rule wants saved."""
+    offered, described, saves_values = [*names(forward), "out", "input_shape"], [], False
+    for input, rule in rules.items():
+        wanted = () if rule is None else names(rule)[1:]
+        if unknown := [name for name in (input, *wanted) if name not in offered]:
+            raise TypeError(f"the rules of {forward.__name__} name {unknown}, but can only name {offered}")
+        if rule is not None:
+            pick = _picker([offered.index(name) for name in wanted])
+            described.append((offered.index(input), rule, pick, "input_shape" in wanted))
+            saves_values |= any(name == "out" or name in rules for name in wanted)
+    return Op(forward.__name__.strip("_"), described, saves_values)
+
+
+def _picker(positions: list[int]) -> Callable[[Sequence[Any]], Sequence[Any]]:
     if len(positions) > 1:
         return operator.itemgetter(*positions)
     return operator.itemgetter(slice(positions[0], positions[0] + 1) if positions else slice(0))
@@ -60,7 +71,7 @@ def composite(function: F) -> F:
 
     @functools.wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:
-        if args and not isinstance(args[0], TensorBase) and not inside_engine.get():
+        if args and not isinstance(args[0], TensorBase) and not on_arrays.get():
             raise errors.not_a_tensor(function.__name__, args[0])
         return function(*args, **_respelt(kwargs)) if kwargs else function(*args)
 
@@ -76,6 +87,11 @@ def _respelt(kwargs: dict[str, Any]) -> dict[str, Any]:
 def array_of(value: Any) -> Any:
     """The array inside a tensor; anything else as it is."""
     return value._array if isinstance(value, TensorBase) else value
+
+
+def as_array(value: Any) -> Any:
+    """`value`, with a NumPy scalar made into a 0-d array. A scalar could not be changed in place."""
+    return np.asarray(value) if isinstance(value, np.generic) else value
 
 
 def plain(name: str, value: Any) -> Any:

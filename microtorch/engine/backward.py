@@ -6,115 +6,137 @@ value, so taking the newest waiting node first is enough: no sorting beforehand,
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
+from contextvars import copy_context
 from heapq import heappop, heappush
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from microtorch.arrays import Array, kernels
-from microtorch.engine import adjoints
-from microtorch.engine.graph import OWN_NODE, Node, Patch, Saved
-from microtorch.engine.hooks import run_hooks
+from microtorch.arrays.quiet import quiet
+from microtorch.engine import adjoints, hooks, versions
+from microtorch.engine.arguments import as_array
+from microtorch.engine.grad_mode import no_grad
+from microtorch.engine.graph import Edge, Node, Patch
 from microtorch.engine.tensor_base import wrap
+
+if TYPE_CHECKING:
+    from microtorch.tensors import Tensor
 
 
 class BackwardPass:
-    """One walk over a graph. Its gradients are plain arrays, or tensors if it is itself being recorded."""
+    """One walk over a graph, with gradients as plain arrays."""
 
-    def __init__(self, create_graph: bool, wanted: Collection[Node] | None = None) -> None:
-        self.create_graph = create_graph
-        self.wanted = wanted  # the nodes worth sending a gradient to; None means all
+    __slots__ = ("sums", "waiting", "borrowed", "caller")
+
+    def __init__(self) -> None:
         self.sums: dict[Node, Array] = {}  # each node's gradient so far
-        self.waiting: list[tuple[int, Node]] = []  # a heap of the nodes in `sums`, newest first
-        self.owned: set[Node] = set()  # nodes whose sum nobody else can see, so it may change in place
+        self.waiting: list[tuple[int, Node]] = []  # a heap of the nodes that have a gradient to hand on, newest first
+        self.borrowed: set[Node] = set()  # nodes whose sum others hold too, so that it must not change in place
+        self.caller = copy_context()
 
-    def run(self, targets: Collection[Node] | None, retain_graph: bool) -> dict[Node, Array]:
-        """Return the gradients of `targets`, or else of every node whose tensor keeps a `.grad`."""
-        results = {}
-        while self.waiting:
-            node = heappop(self.waiting)[1]
-            grad = self.sums.pop(node)
+    def run(
+        self, retain_graph: bool, targets: Collection[Node] = (), wanted: Collection[Node] | None = None
+    ) -> dict[Node, Array]:
+        """Return the gradients of the leaves, and of `targets`. If `wanted` is given, other nodes get none."""
+        sums, waiting, kept = self.sums, self.waiting, {}
+        while waiting:
+            node = heappop(waiting)[1]
+            grad = sums.pop(node)
             if node.hooks:
-                grad = run_hooks(node, grad, self.create_graph)
-                self.owned.discard(node)
-            if node.keeper is not None if targets is None else node in targets:
-                is_private = self.create_graph or (node.op is None and node in self.owned)
-                results[node] = grad if is_private else grad.copy()
-            if node.op is not None and (targets is None or self.leads_on(node)):
-                if node.edges is None:
-                    raise freed_error(node)
-                node.backward(grad, self)
-                if node.saves_values and not retain_graph:
-                    node.free()
-        return results
+                grad = self.hooked(node, grad)
+            if node.keeper is not None or node in targets:
+                kept[node] = grad
+                self.borrowed.add(node)
 
-    def leads_on(self, node: Node) -> bool:
-        """Whether anything wanted may lie behind `node`."""
-        return self.wanted is None or node.edges is None or any(edge[0] in self.wanted for edge in node.edges)
+            edges = node.edges
+            if edges is None:
+                if node in targets and node.time <= min(target.time for target in targets):
+                    continue  # no other target can lie behind the oldest
+                raise freed_error(node)
+            if wanted is not None and not (edges := [edge for edge in edges if edge[0] in wanted]):
+                continue
+            if node.time < versions.last_write:
+                versions.require_unchanged(node, edges)
+            self.propagate(node, grad, edges)
+            if not retain_graph and node.op.saves_values:  # type: ignore[union-attr]
+                node.edges, node.inputs = None, ()
+
+        for node in sums:  # only leaves are left
+            if node.hooks:
+                sums[node] = self.hooked(node, sums[node])
+        return sums | kept if kept else sums
+
+    def propagate(self, node: Node, grad: Array, edges: Sequence[Edge]) -> None:
+        node.backward(grad, edges, self)
 
     def send(self, node: Node, grad: Array, shared: Array = None) -> None:
-        """Add `grad` to the gradient of `node`. Others may hold `shared`, so it must never be changed."""
-        if type(grad) is Patch:
-            if not self.create_graph:
-                kernels.add_at(self.own_sum(node, grad.values), grad.index, grad.values)
-                return
-            grad = adjoints.place(grad.values, grad.index, node.shape)
-
+        """Add `grad` to the gradient of `node`. Others may hold `shared`: `a + b` gives it to both `a` and `b`."""
         # Undo what broadcasting and promotion did to the input, so that no rule has to.
-        array = grad._array if self.create_graph else grad
-        if array.shape != node.shape:
+        if grad.shape != node.shape:
+            if type(grad) is Patch:
+                return self.send_patch(node, grad)
             grad = adjoints.sum_to(grad, node.shape)
-        if array.dtype != node.dtype:
-            grad = adjoints.cast(grad, node.dtype)
+        if grad.dtype is not node.dtype:
+            grad = grad.astype(node.dtype)
 
         if node not in self.sums:
-            self.start(node, grad)
-            is_private = not self.create_graph and grad is not shared and grad.base is None
-        elif node in self.owned:
-            self.sums[node] += grad
-            return
-        else:
+            self.sums[node] = grad
+            if node.op is not None:
+                heappush(self.waiting, (-node.time, node))
+            if grad is shared or grad.base is not None:
+                self.borrowed.add(node)
+        elif node in self.borrowed:
             self.sums[node] = self.sums[node] + grad
-            is_private = not self.create_graph
-        if is_private:
-            self.owned.add(node)
+            self.borrowed.remove(node)
+        else:
+            self.sums[node] += grad
+
+    def send_patch(self, node: Node, patch: Patch) -> None:
+        if node not in self.sums:
+            self.start(node, kernels.full(patch.values, node.shape, 0, node.dtype))
+        total = self.sums[node] = self.private(node, self.sums[node])
+        self.borrowed.discard(node)
+        kernels.add_at(total, patch.index, patch.values)
 
     def start(self, node: Node, grad: Any) -> None:
-        """Queue `node`, which has just received its first gradient."""
+        """Give `node` its first gradient."""
         self.sums[node] = grad
-        heappush(self.waiting, (-node.time, node))
+        if node.op is not None:
+            heappush(self.waiting, (-node.time, node))
 
-    def own_sum(self, node: Node, like: Array) -> Array:
-        """The gradient of `node` so far, as an array that may be changed in place."""
-        if node not in self.sums:
-            self.start(node, kernels.full(like, node.shape, 0))
-        elif node not in self.owned or not node.shape:
-            self.sums[node] = kernels.full(like, node.shape, self.sums[node])
-        self.owned.add(node)
-        return self.sums[node]
+    def private(self, node: Node, grad: Array) -> Array:
+        """The gradient of `node`, as an array that nothing else holds."""
+        return as_array(grad.copy() if node in self.borrowed else grad)
 
-    def restore(self, node: Node, saved: Sequence[Saved]) -> list[Any]:
-        """The values that `node` saved for a rule, provided that none has been overwritten since."""
-        values = []
-        for value, version, source in saved:
-            if version is not None:
-                if version.written_at > node.time:
-                    raise overwritten_error(node, value)
-                if self.create_graph:
-                    value = wrap(value, version, node if source is OWN_NODE else source)
-            values.append(value)
-        return values
+    def seed(self, output: Array, given: Tensor | None) -> Array:
+        """The gradient to start from: d(output)/d(output) = 1, unless one is given."""
+        return kernels.one_like(output) if given is None else given._array
+
+    def as_tensor(self, node: Node, grad: Array) -> Tensor:
+        """A finished gradient, for the user to keep."""
+        if node in self.borrowed or not grad.flags.c_contiguous:
+            grad = grad.copy()
+        return wrap(grad if node.shape else as_array(grad))
+
+    def store(self, tensor: Tensor, node: Node, grad: Array) -> None:
+        """Add a finished gradient to `tensor.grad`."""
+        if tensor._grad is None:
+            tensor._grad = self.as_tensor(node, grad)
+        else:
+            versions.stamp(tensor._grad._array)
+            quiet().run(tensor._grad._array.__iadd__, grad)
+
+    def hooked(self, node: Node, grad: Array) -> Array:
+        self.borrowed.add(node)
+        return self.call_user(hooks.run_hooks, node, wrap(as_array(grad)))._array
+
+    def call_user(self, function: Callable[..., Any], *args: Any) -> Any:
+        """Run a user's code, which works on tensors, in the context that it would expect."""
+        return self.caller.run(no_grad()(function), *args)
 
 
 def freed_error(node: Node) -> RuntimeError:
     return RuntimeError(
-        f"Trying to backward through the graph a second time: the values that {node.op} saved have been freed. Pass "
+        f"Trying to backward through the graph a second time: what {node.name()} saved has been freed. Pass "
         "retain_graph=True to the first call, or .detach() what you carry over from one step to the next"
-    )
-
-
-def overwritten_error(node: Node, value: Array) -> RuntimeError:
-    return RuntimeError(
-        "one of the variables needed for gradient computation has been modified by an inplace operation: a "
-        f"{value.dtype} tensor of shape {list(value.shape)} that {node.op} saved. Write `x = x + y` instead of "
-        "`x += y`, or change a .clone()"
     )

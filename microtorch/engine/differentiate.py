@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
-
-import numpy as np
 
 from microtorch.arrays import Array, devices, errors, kernels
 from microtorch.arrays.quiet import quiet
 from microtorch.engine.backward import BackwardPass
-from microtorch.engine.grad_mode import grad_mode
-from microtorch.engine.graph import Node, tick
+from microtorch.engine.grad_mode import enable_grad
+from microtorch.engine.graph import Node
+from microtorch.engine.higher_order import RecordedPass
 from microtorch.engine.tensor_base import TensorBase, wrap
 
 if TYPE_CHECKING:
@@ -31,9 +30,11 @@ def backward(
 ) -> None:
     """Add the gradient of `tensors` to the `.grad` of every leaf behind them, or of `inputs` alone."""
     chosen = None if inputs is None else {_node_of(tensor, "an input"): tensor for tensor in _listed(inputs)}
-    results = _differentiate(_listed(tensors), grad_tensors, chosen, retain_graph, create_graph)
-    # Nothing is stored until the whole pass has succeeded.
-    quiet().run(_accumulate, results, chosen, create_graph)
+    flow, results = _differentiate(tensors, grad_tensors, chosen, retain_graph, create_graph)
+    for node, result in results.items():  # only now, so that a pass that fails stores nothing
+        tensor: Any = node.keeper and node.keeper() if chosen is None else chosen.get(node)
+        if tensor is not None and tensor._node is not None:  # it may have been discarded or frozen since
+            flow.store(tensor, node, result)
 
 
 def grad(
@@ -50,68 +51,74 @@ def grad(
     """Return the gradient of `outputs` for each of `inputs`, leaving every `.grad` alone."""
     inputs = _listed(inputs)
     nodes = [_node_of(tensor, "an input") for tensor in inputs]
-    results = _differentiate(_listed(outputs), grad_outputs, set(nodes), retain_graph, create_graph)
-    found = {node: result if create_graph else _as_tensor(result) for node, result in results.items()}
+    flow, results = _differentiate(outputs, grad_outputs, set(nodes), retain_graph, create_graph)
+    found: dict[Node, Tensor] = {}
     for position, (tensor, node) in enumerate(zip(inputs, nodes)):
-        if node not in found and materialize_grads:
+        if node in results:
+            found[node] = flow.as_tensor(node, results.pop(node))
+        elif node not in found and materialize_grads:
             found[node] = wrap(kernels.full(tensor._array, node.shape, 0)).requires_grad_(create_graph)
         elif node not in found and not allow_unused:
             raise RuntimeError(
                 f"input {position}, of shape {list(node.shape)}, appears to not have been used in the graph: "
                 "pass allow_unused=True to get None for it"
             )
-    return tuple([found.get(node) for node in nodes])
+    return tuple(map(found.get, nodes))
 
 
 def _differentiate(
-    outputs: list[Tensor], grads: Gradients, targets: Collection[Node] | None, retain: bool | None, create_graph: bool
+    outputs: Tensors, grads: Gradients, targets: Collection[Node] | None, retain_graph: bool | None, create_graph: bool
+) -> tuple[BackwardPass, dict[Node, Array]]:
+    outputs = _listed(outputs)
+    seeds = [None] * len(outputs) if grads is None else _listed(grads)
+    if len(seeds) != len(outputs):
+        raise RuntimeError(f"got {len(outputs)} tensors to differentiate but {len(seeds)} gradients")
+    wanted = None if targets is None else _leading_to(targets, outputs)
+    flow = RecordedPass() if create_graph else BackwardPass()
+    if create_graph:
+        with enable_grad():
+            return flow, _run(flow, outputs, seeds, retain_graph is None or retain_graph, targets or (), wanted)
+    return flow, quiet().run(_run, flow, outputs, seeds, retain_graph, targets or (), wanted)
+
+
+def _run(
+    flow: BackwardPass,
+    outputs: Sequence[Tensor],
+    seeds: Sequence[Any],
+    retain_graph: Any,
+    targets: Collection[Node],
+    wanted: Collection[Node] | None,
 ) -> dict[Node, Array]:
-    given = [None] * len(outputs) if grads is None else _listed(grads)
-    if len(given) != len(outputs):
-        raise RuntimeError(f"got {len(outputs)} tensors to differentiate but {len(given)} gradients")
-    roots = [_node_of(output, "an output") for output in outputs]
-    seeds = [_seed(output, gradient) for output, gradient in zip(outputs, given)]
-    flow = BackwardPass(create_graph, None if targets is None else _leading_to(targets, roots))
-
-    def run() -> dict[Node, Array]:
-        for root, seed in zip(roots, seeds):
-            if flow.wanted is None or root in flow.wanted:
-                start = seed if create_graph else seed._array
-                flow.send(root, start, shared=start)
-        return flow.run(targets, create_graph if retain is None else retain)
-
-    was_recording, grad_mode.recording = grad_mode.recording, create_graph
-    try:
-        return quiet().run(run)
-    finally:
-        grad_mode.recording = was_recording
+    for output, seed in zip(outputs, seeds):
+        root, start = _node_of(output, "an output"), flow.seed(output._array, _checked(seed, output._array))
+        if wanted is None or root in wanted:
+            flow.send(root, start, start)
+    return flow.run(retain_graph, targets, wanted)
 
 
-def _seed(output: Tensor, gradient: Any) -> Tensor:
-    """The gradient that a pass starts from: d(output)/d(output) = 1, unless the caller gives one."""
-    array = output._array
-    if gradient is None:
-        if array.size != 1:
+def _checked(seed: Any, output: Array) -> Any:
+    if seed is None:
+        if output.size != 1:
             raise RuntimeError(
-                f"grad can be implicitly created only for scalar outputs, and this one has shape {list(array.shape)}: "
+                f"grad can be implicitly created only for scalar outputs, and this one has shape {list(output.shape)}: "
                 "reduce it with .sum() or .mean(), or pass a gradient of that shape"
             )
-        return wrap(kernels.full(array, array.shape, 1))
-    if not isinstance(gradient, TensorBase):
-        raise errors.not_a_tensor("backward", gradient)
-    if gradient._array.shape != array.shape:
-        raise RuntimeError(f"the gradient has shape {list(gradient._array.shape)}, but its output {list(array.shape)}")
-    if type(gradient._array) is not type(array):
+    elif not isinstance(seed, TensorBase):
+        raise errors.not_a_tensor("backward", seed)
+    elif seed._array.shape != output.shape:
+        raise RuntimeError(f"the gradient has shape {list(seed._array.shape)}, but its output {list(output.shape)}")
+    elif type(seed._array) is not type(output):
         raise devices.mismatch("backward")
-    return gradient  # type: ignore[return-value]
+    return seed
 
 
-def _leading_to(targets: Collection[Node], roots: list[Node]) -> set[Node]:
-    """The nodes behind `roots` through which a gradient can reach one of `targets`."""
+def _leading_to(targets: Collection[Node], outputs: Sequence[Tensor]) -> set[Node]:
+    """The nodes behind `outputs` through which a gradient can reach one of `targets`."""
     if not targets:
         raise RuntimeError("there are no inputs to differentiate with respect to")
     oldest = min(target.time for target in targets)
-    reached, unexplored = set(roots), list(roots)
+    unexplored = [_node_of(output, "an output") for output in outputs]
+    reached = set(unexplored)
     while unexplored:
         for parent, _, _ in unexplored.pop().edges or ():
             if parent.time >= oldest and parent not in reached:
@@ -120,31 +127,13 @@ def _leading_to(targets: Collection[Node], roots: list[Node]) -> set[Node]:
     leading = set(targets)
     for node in sorted(reached, key=lambda node: node.time):
         # A freed node might have led to a target. The pass must reach it and say so, rather than miss a term.
-        if node.edges is None or any(edge[0] in leading for edge in node.edges):
+        if node.edges is None or not leading.isdisjoint([edge[0] for edge in node.edges]):
             leading.add(node)
     return leading
 
 
-def _accumulate(results: dict[Node, Array], chosen: dict[Node, Tensor] | None, create_graph: bool) -> None:
-    for node, result in results.items():
-        tensor = chosen[node] if chosen is not None else node.keeper and node.keeper()
-        if tensor is None or tensor._node is None:  # discarded or frozen since the forward pass
-            continue
-        if create_graph:
-            tensor._grad = result.clone() if tensor._grad is None else tensor._grad + result
-        elif tensor._grad is None:
-            tensor._grad = _as_tensor(result)
-        else:
-            tensor._grad._array += result
-            tensor._grad._version.written_at = tick()
-
-
-def _as_tensor(result: Array) -> Tensor:
-    return wrap(np.asarray(result) if isinstance(result, np.generic) else kernels.contiguous(result))
-
-
-def _listed(tensors: Any) -> list[Any]:
-    return [tensors] if isinstance(tensors, TensorBase) else list(tensors)
+def _listed(tensors: Any) -> Sequence[Any]:
+    return (tensors,) if isinstance(tensors, TensorBase) else list(tensors)
 
 
 def _node_of(tensor: Any, role: str) -> Node:

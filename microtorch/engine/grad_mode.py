@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+import contextvars
 import functools
 import inspect
-import threading
 from collections.abc import Callable, Generator
 from typing import Any, TypeVar, cast
 
@@ -13,18 +13,14 @@ __all__ = ["is_grad_enabled", "no_grad", "enable_grad", "inference_mode", "set_g
 F = TypeVar("F", bound=Callable[..., Any])
 
 
-class _Mode(threading.local):
-    def __init__(self) -> None:
-        self.recording = True
-        self.outer: list[bool] = []  # what to go back to as each `with` block ends
-
-
-grad_mode = _Mode()
+recording = contextvars.ContextVar("recording", default=True)
+is_recording = recording.get
+_outer = contextvars.ContextVar[tuple[bool, ...]]("outer", default=())  # what each open `with` block goes back to
 
 
 def is_grad_enabled() -> bool:
     """Whether this thread records ops for `backward()`."""
-    return grad_mode.recording
+    return is_recording()
 
 
 class _Switch:
@@ -38,11 +34,13 @@ class _Switch:
         return super().__new__(cls)
 
     def __enter__(self) -> None:
-        grad_mode.outer.append(grad_mode.recording)
-        grad_mode.recording = self.recording
+        _outer.set((*_outer.get(), is_recording()))
+        recording.set(self.recording)
 
     def __exit__(self, *exception: object) -> None:
-        grad_mode.recording = grad_mode.outer.pop()
+        outer = _outer.get()
+        recording.set(outer[-1])
+        _outer.set(outer[:-1])
 
     def __call__(self, function: F) -> F:
         def call(*args: Any, **kwargs: Any) -> Any:
@@ -91,12 +89,13 @@ class set_grad_enabled(_Switch):
 
     def __init__(self, mode: bool) -> None:
         self.recording = bool(mode)
-        self._before: bool | None = grad_mode.recording
-        grad_mode.recording = self.recording
+        self._before: bool | None = is_recording()
+        recording.set(self.recording)
 
     def _undo_call(self) -> None:
         if self._before is not None:
-            grad_mode.recording, self._before = self._before, None
+            recording.set(self._before)
+            self._before = None
 
     def __enter__(self) -> None:
         self._undo_call()

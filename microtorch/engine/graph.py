@@ -9,63 +9,54 @@ from __future__ import annotations
 import itertools
 import weakref
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias
 
 from microtorch.arrays import Array
 
 if TYPE_CHECKING:
     from microtorch.engine.backward import BackwardPass
-    from microtorch.tensors import Tensor
 
 # One clock dates every node and every in-place write. A node is always newer than its inputs.
 tick = itertools.count(1).__next__
 
+# An input's node, the rule that gives that input's gradient, and the values saved for the rule.
+Edge: TypeAlias = tuple["Node", Callable[..., Array], Sequence[Any]]
 
-class Version:
-    """When a block of memory was last written in place. Tensors that share memory share one of these."""
-
-    written_at = 0
-
-
-# An argument as an op saw it: its array, that array's version, and its node. A number has no version or node.
-Saved: TypeAlias = tuple[Any, Version | None, Any]
-OWN_NODE = object()  # stands for the node of a saved result: a node that pointed to itself would be a cycle
-
-# An input's node, the rule that gives that input's gradient, and the values that the rule needs.
-Edge: TypeAlias = tuple["Node", Callable[..., Array], Sequence[Saved]]
+# An input's position, its rule, a function that picks out the values to save, and whether `input_shape` is one.
+Rule: TypeAlias = tuple[int, Callable[..., Array], Callable[[Sequence[Any]], Sequence[Any]], bool]
 
 
-class Patch(NamedTuple):
-    """A gradient that is zero outside `index`. Left unbuilt, it lets `x[t]` cost a row rather than all of `x`."""
+class Op:
+    """A kind of computation: its name and its derivative rules."""
 
-    values: Array
-    index: tuple[Any, ...]  # type: ignore[assignment]
+    all: ClassVar[weakref.WeakSet[Op]] = weakref.WeakSet()  # lets a test check that no rule goes unchecked
+
+    def __init__(self, name: str, rules: Sequence[Rule] = (), saves_values: bool = False) -> None:
+        self.name, self.rules = name, rules
+        self.saves_values = saves_values  # if so, a backward pass frees its nodes
+        Op.all.add(self)
 
 
 class Node:
-    """One value in the graph; a tensor's `grad_fn`. A leaf, such as a parameter, has no edges."""
+    """One value in the graph; a tensor's `grad_fn`. A leaf, such as a parameter, has no op and no edges."""
 
-    __slots__ = ("op", "edges", "saves_values", "time", "shape", "dtype", "hooks", "keeper")
+    __slots__ = ("op", "edges", "inputs", "time", "shape", "dtype", "hooks", "keeper")
 
-    def __init__(self, op: str | None, array: Array, edges: Sequence[Edge] = (), saves_values: bool = False) -> None:
-        self.op = op  # None for a leaf
+    def __init__(
+        self, op: Op | None, array: Array, edges: Sequence[Edge] = (), inputs: Sequence[Node | None] = ()
+    ) -> None:
+        self.op = op
         self.edges: Sequence[Edge] | None = edges  # None once a backward pass has freed them
-        self.saves_values = saves_values
+        self.inputs = inputs  # for each argument of the op, its node or None
         self.time = tick()
         self.shape, self.dtype = array.shape, array.dtype
-        self.hooks: dict[int, Callable[[Tensor], Tensor | None]] | None = None
+        self.hooks: dict[int, Callable[..., Any]] | None = None
         self.keeper: weakref.ref[Any] | None = None  # the tensor whose `.grad` gets this node's gradient
 
-    def backward(self, grad: Array, flow: BackwardPass) -> None:
+    def backward(self, grad: Array, edges: Sequence[Edge], flow: BackwardPass) -> None:
         """The chain rule: turn the gradient of this value into a gradient for each input."""
-        assert self.edges is not None
-        for parent, rule, saved in self.edges:
-            if flow.wanted is None or parent in flow.wanted:
-                flow.send(parent, rule(grad, *flow.restore(self, saved)), grad)
-
-    def free(self) -> None:
-        """Let go of the saved values, and of the graph behind them."""
-        self.edges = None
+        for parent, rule, saved in edges:
+            flow.send(parent, rule(grad, *saved), grad)
 
     def name(self) -> str:
         """What PyTorch calls this node, such as "MulBackward0"."""
@@ -80,3 +71,13 @@ class Node:
 
     def __repr__(self) -> str:
         return f"<{self.name()} object at {id(self):#x}>"
+
+
+class Patch:
+    """A gradient that is zero outside `index`. Left unbuilt, it lets `x[t]` cost one row rather than all of `x`."""
+
+    __slots__ = ("values", "index")
+    shape = None
+
+    def __init__(self, values: Array, index: tuple[Any, ...]) -> None:
+        self.values, self.index = values, index

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, cast
-
-import numpy as np
+from typing import TYPE_CHECKING, Any
 
 from microtorch.arrays import Array, devices
 from microtorch.engine.graph import Node, tick
-from microtorch.engine.tensor_base import TensorBase, wrap
+from microtorch.engine.tensor_base import TensorBase
+
+if TYPE_CHECKING:
+    from microtorch.tensors import Tensor
 
 
 class RemovableHandle:
@@ -30,22 +31,15 @@ class RemovableHandle:
         self.remove()
 
 
-def as_tensor(grad: Array) -> Any:
-    """A gradient for a user's code to hold. It is a copy, as other nodes may share the original."""
-    if isinstance(grad, TensorBase):
-        return cast(Any, grad).clone()
-    return wrap(np.array(grad) if isinstance(grad, np.generic) else grad.copy())
-
-
-def run_hooks(node: Node, grad: Array, create_graph: bool) -> Array:
+def run_hooks(node: Node, grad: Tensor) -> Tensor:
     """Pass the gradient of `node` through its hooks, in the order that they were registered."""
-    tensor = as_tensor(grad)
+    grad = grad.clone()  # a hook may change it in place, and other nodes may share the original
     for hook in list((node.hooks or {}).values()):
-        replacement = hook(tensor)
+        replacement = hook(grad)
         if replacement is not None:
-            check_gradient("the result of a hook", replacement, tensor._array)
-            tensor = replacement
-    return tensor if create_graph else tensor._array
+            check_gradient("the result of a hook", replacement, grad._array)
+            grad = replacement
+    return grad
 
 
 def check_gradient(what: str, grad: Any, array: Array) -> None:

@@ -7,16 +7,16 @@ write also gives the tensor a new node: the old one goes on describing the old v
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec
 
 import numpy as np
 
-from microtorch.arrays import Array, devices, dtypes, kernels, shapes
+from microtorch.arrays import Array, devices, dtypes, memory, shapes
 from microtorch.arrays.quiet import quiet
-from microtorch.engine import adjoints, views
-from microtorch.engine.grad_mode import enable_grad, grad_mode
-from microtorch.engine.graph import OWN_NODE, Node, tick
+from microtorch.engine import adjoints, versions, views
+from microtorch.engine.grad_mode import enable_grad, is_recording
+from microtorch.engine.graph import Edge, Node, Op, tick
 from microtorch.engine.tensor_base import TensorBase, wrap
 
 if TYPE_CHECKING:
@@ -27,9 +27,12 @@ P = ParamSpec("P")
 EVERYTHING = (...,)
 
 
+_OVERWRITE = Op("copy_slices")
+
+
 def edit(tensor: TensorBase) -> Array:
     """The array of `tensor`, for an unrecorded change such as an optimizer's step."""
-    tensor._version.written_at = tick()
+    versions.stamp(tensor._array)
     return tensor._array
 
 
@@ -38,22 +41,15 @@ class Overwrite(Node):
 
     __slots__ = ()
 
-    def backward(self, grad: Array, flow: BackwardPass) -> None:
-        for parent, rule, saved in self.edges or ():
-            if flow.wanted is None or parent in flow.wanted:
-                if rule is erase and self not in flow.owned:
-                    grad = adjoints.spread(grad, self.shape)
-                # Erasing our own buffer and handing it on keeps the cost of filling a tensor row by row linear.
-                flow.send(parent, rule(grad, *flow.restore(self, saved)))
+    def backward(self, grad: Array, edges: Sequence[Edge], flow: BackwardPass) -> None:
+        for parent, rule, saved in edges:
+            # Erasing the pass's own buffer and handing it on keeps the cost of filling a tensor row by row linear.
+            flow.send(parent, rule(flow.private(self, grad) if rule is _erase else grad, *saved))
 
 
-def erase(grad: Array, index: tuple[Any, ...]) -> Array:
-    """`grad`, with zeros written at `index`."""
+def _erase(grad: Array, index: tuple[Any, ...]) -> Array:
     if isinstance(grad, TensorBase):
         assign(grad, index, 0)
-    elif not grad.shape:
-        grad = kernels.full(grad, (), grad)  # a NumPy scalar cannot be written
-        grad[index] = 0
     else:
         grad[index] = 0
     return grad
@@ -62,7 +58,7 @@ def erase(grad: Array, index: tuple[Any, ...]) -> Array:
 def assign(target: TensorBase, index: tuple[Any, ...], value: TensorBase | float) -> None:
     """`target[index] = value`, for a NumPy index and a number or a tensor on the same device."""
     source = value._current_node() if isinstance(value, TensorBase) else None
-    recorded = grad_mode.recording and target._array.dtype.kind == "f" and (source is not None or target.requires_grad)
+    recorded = is_recording() and target._array.dtype.kind == "f" and (source is not None or target.requires_grad)
     if recorded:
         _refuse_leaf(target)
     _write(target, index, value._array if isinstance(value, TensorBase) else value)
@@ -70,20 +66,16 @@ def assign(target: TensorBase, index: tuple[Any, ...], value: TensorBase | float
         base = views.base_of(target)
         if base is not target:
             index = _index_in_base(target._array, index, base._array)
-        saved = [(index, None, None)]
-        edges = [(node, rule, saved) for node, rule in ((source, _written), (base._node, erase)) if node is not None]
-        views.replace_node(base, Overwrite("copy_slices", base._array, edges))
-
-
-def _written(grad: Array, index: tuple[Any, ...]) -> Array:
-    return adjoints.pick(grad, index)
+        rules = ((source, adjoints.pick), (base._node, _erase))
+        edges: list[Edge] = [(node, rule, [index]) for node, rule in rules if node is not None]
+        views.replace_node(base, Overwrite(_OVERWRITE, base._array, edges))
 
 
 def _index_in_base(view: Array, index: tuple[Any, ...], base: Array) -> tuple[Any, ...]:
     if base.ndim == 0:  # it has no dimension to index, so the index must add those of the view
         shape = view[index].shape
         return (*(None,) * len(shape), ...) if 0 not in shape else (devices.library_of(base).zeros((), bool),)
-    if kernels.may_alias(part := view[index], view):
+    if memory.shared(part := view[index], view):
         return views.locate(part, base)
     return tuple(positions[index] for positions in views.locate(view, base))
 
@@ -91,13 +83,13 @@ def _index_in_base(view: Array, index: tuple[Any, ...], base: Array) -> tuple[An
 def update(target: Tensor, function: Callable[..., Tensor], *args: Any, **kwargs: Any) -> Tensor:
     """Compute `function(target, ...)` and write the result over `target`."""
     operands = [arg for arg in (target, *args, *kwargs.values()) if isinstance(arg, TensorBase)]
-    if not (grad_mode.recording and any(operand.requires_grad for operand in operands)):
+    if not (is_recording() and any(operand.requires_grad for operand in operands)):
         _write(target, EVERYTHING, _checked(function(target, *args, **kwargs), target)._array)
         return target
 
     def before(arg: Any) -> Any:
         # The rules may need the values that we are about to overwrite.
-        if isinstance(arg, TensorBase) and arg._version is target._version:
+        if isinstance(arg, TensorBase) and memory.shared(arg._array, target._array):
             return wrap(arg._array.copy(), node=arg._current_node())
         return arg
 
@@ -110,15 +102,14 @@ def update(target: Tensor, function: Callable[..., Tensor], *args: Any, **kwargs
         assign(target, EVERYTHING, result)
     else:
         _write(target, EVERYTHING, result._array)
-        _adopt(target, node)
+        _adopt(target, node, result._array)
     return target
 
 
-def _adopt(target: TensorBase, node: Node) -> None:
-    """Make `node` the history of `target`. If it saved its result, it now finds that in `target`."""
-    own = (target._array, target._version, OWN_NODE)
+def _adopt(target: TensorBase, node: Node, result: Array) -> None:
+    """Make `node` the history of `target`. If it saved its `result`, it now finds that in `target`."""
     node.edges = [
-        (parent, rule, [own if item[2] is OWN_NODE else item for item in saved])
+        (parent, rule, [target._array if value is result else value for value in saved])
         for parent, rule, saved in node.edges or ()
     ]
     node.time = tick()
@@ -142,7 +133,7 @@ def reshaping(function: Callable[Concatenate[Any, P], Tensor]) -> Callable[Conca
 
     @functools.wraps(function)
     def method(self: Tensor, /, *args: P.args, **kwargs: P.kwargs) -> Tensor:
-        if grad_mode.recording:
+        if is_recording():
             _refuse_leaf(self)
         with enable_grad():
             result = function(self, *args, **kwargs)
@@ -184,7 +175,7 @@ def _refuse_leaf(target: TensorBase) -> None:
 
 def _write(target: TensorBase, index: tuple[Any, ...], value: Array) -> None:
     array = target._array
-    if 0 in array.strides and kernels.may_alias(part := array[index], array):
+    if 0 in array.strides and memory.shared(part := array[index], array):
         # Part of an expanded tensor may be free of repeats, and one number can go to all repeats alike.
         require_writable(part, repeats=type(value) in dtypes.NUMBERS and not target.requires_grad)
     else:
@@ -197,7 +188,7 @@ def _write(target: TensorBase, index: tuple[Any, ...], value: Array) -> None:
                 f"cannot write shape {list(value.shape)} into a selection of shape {list(wanted)}"
             ) from None
         raise RuntimeError(f"cannot store this value in a tensor of {array.dtype}: {error}") from None
-    target._version.written_at = tick()
+    versions.stamp(array)
 
 
 def require_writable(array: Array, repeats: bool = False) -> None:

@@ -19,89 +19,94 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
-
-import numpy as np
+from typing import Any
 
 from microtorch.arrays import Array, errors, kernels
-from microtorch.arrays.quiet import inside_engine, quiet
-from microtorch.engine.grad_mode import grad_mode
-from microtorch.engine.graph import Node, Saved
-from microtorch.engine.op import ALL_RULES, unwrap
+from microtorch.arrays.quiet import on_arrays, quiet
+from microtorch.engine.arguments import as_array
+from microtorch.engine.backward import BackwardPass
+from microtorch.engine.grad_mode import is_recording
+from microtorch.engine.graph import Edge, Node, Op
+from microtorch.engine.higher_order import RecordedPass, with_history
+from microtorch.engine.op import unwrap
 from microtorch.engine.tensor_base import TensorBase, wrap
-
-if TYPE_CHECKING:
-    from microtorch.engine.backward import BackwardPass
 
 Backward = Callable[[Any, list[bool]], Sequence[Array]]
 
 
 class JointNode(Node):
-    """A node that gets all its inputs' gradients from one call of `rule(node, grad, needed, flow)`."""
+    """A node that gets all its inputs' gradients from one call.
 
-    __slots__ = ("rule", "positions", "arity")
+    Every edge has that call for its rule, as `rule(node, grad, needed, saved, flow)`, and the same saved values.
+    """
 
-    def __init__(
-        self, op: str, array: Array, saved: Sequence[Saved], rule: Callable[..., Any], saves_values: bool
-    ) -> None:
-        self.positions = [position for position, item in enumerate(saved) if item[2] is not None]
-        self.arity = len(saved)
-        self.rule: Any = rule
-        super().__init__(op, array, [(saved[position][2], _unchanged, ()) for position in self.positions], saves_values)
+    __slots__ = ()
 
-    def backward(self, grad: Any, flow: BackwardPass) -> None:
-        needed = [False] * self.arity
-        for position, edge in zip(self.positions, self.edges or ()):
-            needed[position] = flow.wanted is None or edge[0] in flow.wanted
-        grads = self.rule(self, grad, needed, flow)
-        for position, (parent, finish, _) in zip(self.positions, self.edges or ()):
-            if needed[position] and (share := grads[position]) is not None:
-                flow.send(parent, finish(share), shared=share)  # the same array may have gone to two inputs
-
-    def free(self) -> None:
-        self.edges = self.rule = None
+    def backward(self, grad: Any, edges: Sequence[Edge], flow: BackwardPass) -> None:
+        wanted = {edge[0] for edge in edges}
+        needed = [parent in wanted for parent in self.inputs]
+        _, rule, saved = edges[0]
+        for parent, is_needed, share in zip(self.inputs, needed, rule(self, grad, needed, saved, flow)):
+            if is_needed and share is not None:
+                flow.send(parent, share, share)  # type: ignore[arg-type]  # one array may go to two inputs
 
 
 class Outlet(Node):
     """One of several outputs of a joint node. That node's gradient is a list, with a place for each output."""
 
-    __slots__ = ("position", "count")
+    __slots__ = ()
 
-    def __init__(self, hub: JointNode, array: Array, position: int, count: int) -> None:
-        super().__init__(hub.op, array, [(hub, _unchanged, ())])
-        self.position, self.count = position, count
-
-    def backward(self, grad: Array, flow: BackwardPass) -> None:
-        for hub, _, _ in self.edges or ():
-            if hub not in flow.sums:
-                flow.start(hub, [None] * self.count)
-            flow.sums[hub][self.position] = grad
+    def backward(self, grad: Array, edges: Sequence[Edge], flow: BackwardPass) -> None:
+        hub, _, (position, count) = edges[0]
+        if hub not in flow.sums:
+            flow.start(hub, [None] * count)
+        flow.sums[hub][position] = grad
 
 
-def _unchanged(grad: Array) -> Array:
-    return grad
+def attach(
+    op: Op,
+    results: Sequence[TensorBase],
+    several: bool,
+    inputs: list[Node | None],
+    rule: Callable[..., Any],
+    saved: Sequence[Any],
+) -> None:
+    """Make a joint node the history of `results`."""
+    edges = [(parent, rule, saved) for parent in inputs if parent is not None]
+    node = JointNode(op, results[0]._array, edges, inputs)
+    for position, result in enumerate(results):
+        if result._array.dtype.kind == "f":
+            result._node = Outlet(op, result._array, [(node, rule, (position, len(results)))]) if several else node
 
 
-class JointRule:
-    """The forward function of a joint op, through which its derivative is reached."""
+class JointOp(Op):
+    """An op whose derivative is reached through its forward function."""
 
-    def __init__(self, forward: Callable[..., tuple[Any, Backward]]) -> None:
-        self.forward = self.function = forward
-        ALL_RULES.add(self)
+    def __init__(self, forward: Callable[..., tuple[Any, Backward]], saves_values: bool) -> None:
+        super().__init__(forward.__name__.strip("_"), (), saves_values)
+        self.forward = forward
 
 
 def joint(forward: Callable[..., tuple[Any, Backward]], saves_values: bool = True) -> Callable[..., Any]:
     """Declare a function that returns its output, or a tuple of outputs, together with its backward function."""
-    name, declared = forward.__name__.strip("_"), JointRule(forward)
+    this = JointOp(forward, saves_values)
 
     @functools.wraps(forward)
     def call(*args: Any) -> Any:
-        for arg in args:
-            if isinstance(arg, TensorBase):
-                return _apply(name, declared.function, args, saves_values)
-        if not inside_engine.get():
-            raise errors.not_a_tensor(name, args[0])
-        return forward(*args)[0]
+        if on_arrays.get() and not any(isinstance(arg, TensorBase) for arg in args):
+            return forward(*args)[0]
+        values, inputs = unwrap(this, args)
+        try:
+            out, backward = quiet().run(this.forward, *values)
+        except Exception as error:
+            raise errors.explain(this.name, values, error) from error.__cause__
+        several = type(out) is tuple
+        results = [wrap(as_array(one)) for one in out] if several else [wrap(as_array(out))]
+        if is_recording() and any(inputs):
+            shapes = [result._array.shape for result in results] if several else None
+            rule = functools.partial(_differentiate, this, backward, shapes)
+            attach(this, results, several, inputs, rule, values if saves_values else ())
+        return tuple(results) if several else results[0]
 
     return call
 
@@ -111,33 +116,20 @@ def linear_joint(forward: Callable[..., tuple[Any, Backward]]) -> Callable[..., 
     return joint(forward, saves_values=False)
 
 
-def _apply(name: str, forward: Callable[..., tuple[Any, Backward]], args: Sequence[Any], saves_values: bool) -> Any:
-    arrays, saved, tracked = unwrap(name, args)
-    try:
-        out, backward = quiet().run(forward, *arrays)
-    except Exception as error:
-        raise errors.explain(name, arrays, error) from error.__cause__
-    several = type(out) is tuple
-    results = [wrap(np.asarray(one) if isinstance(one, np.generic) else one) for one in (out if several else [out])]
-    if tracked and grad_mode.recording:
-        inputs = saved if saves_values else ()
-        output_shapes = [result._array.shape for result in results]
-
-        def rule(node: Node, grad: Any, needed: list[bool], flow: BackwardPass) -> Sequence[Array]:
-            values = flow.restore(node, inputs)
-            if several:
-                grad = _with_zeros(grad, output_shapes)
-            return (forward(*values)[1] if flow.create_graph and saves_values else backward)(grad, needed)
-
-        node = JointNode(name, results[0]._array, saved, rule, saves_values)
-        for position, result in enumerate(results):
-            if result._array.dtype.kind == "f":
-                result._node = Outlet(node, result._array, position, len(results)) if several else node
-    return tuple(results) if several else results[0]
-
-
-def _with_zeros(grads: list[Array], shapes: list[tuple[int, ...]]) -> list[Array]:
-    """`grads`, with zeros for the outputs that nothing used."""
-    like = next(grad for grad in grads if grad is not None)
-    zeros = like.new_zeros if isinstance(like, TensorBase) else lambda shape: kernels.full(like, shape, 0)  # type: ignore[attr-defined]
-    return [zeros(shape) if grad is None else grad for grad, shape in zip(grads, shapes)]
+def _differentiate(
+    op: JointOp,
+    backward: Backward,
+    shapes: Any,
+    node: Node,
+    grad: Any,
+    needed: list[bool],
+    saved: Sequence[Any],
+    flow: BackwardPass,
+) -> Sequence[Array]:
+    if shapes is not None:  # zeros for the outputs that nothing used
+        like = next(one for one in grad if one is not None)
+        zeros = like.new_zeros if isinstance(flow, RecordedPass) else lambda shape: kernels.full(like, shape, 0)
+        grad = [zeros(shape) if one is None else one for one, shape in zip(grad, shapes)]
+    if saved and isinstance(flow, RecordedPass):
+        backward = op.forward(*with_history(saved, node.inputs))[1]
+    return backward(grad, needed)

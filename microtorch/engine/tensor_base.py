@@ -6,22 +6,22 @@ import weakref
 from typing import TYPE_CHECKING, Any
 
 from microtorch.arrays import Array
-from microtorch.engine.graph import Node, Version
+from microtorch.engine.graph import Node
 from microtorch.engine.views import catch_up
 
 if TYPE_CHECKING:
     from microtorch.tensors import Tensor
 
+_allocate = object.__new__
 result_class: Any = None  # `Tensor`, which adds the operators and methods, puts itself here
 
 
 class TensorBase:
     """An array with a history. `microtorch.Tensor` adds the operators and methods."""
 
-    __slots__ = ("_array", "_version", "_node", "_base", "_grad", "__dict__", "__weakref__")
+    __slots__ = ("_array", "_node", "_base", "_grad", "__dict__", "__weakref__")
 
     _array: Array  # the values
-    _version: Version  # when they were last changed in place
     _node: Node | None  # None when no gradient is required
     _base: TensorBase | None  # for a view, the tensor whose memory it shows
     _grad: Tensor | None
@@ -67,14 +67,13 @@ class TensorBase:
 
     def detach(self) -> Tensor:
         """The same memory without the history: gradients do not flow through the result."""
-        return wrap(self._array, self._version)
+        return wrap(self._array)
 
 
-def wrap(array: Array, version: Version | None = None, node: Node | None = None, cls: Any = None) -> Tensor:
+def wrap(array: Array, node: Node | None = None, cls: Any = None) -> Tensor:
     """A tensor around `array`, with no copy and no checks."""
-    tensor: Tensor = object.__new__(cls or result_class)
+    tensor: Tensor = _allocate(cls or result_class)
     tensor._array = array
-    tensor._version = version or Version()
     tensor._node = node
     tensor._base = tensor._grad = None
     return tensor

@@ -8,35 +8,42 @@ gets its history back as `base[index]`.
 from __future__ import annotations
 
 import weakref
-from typing import TYPE_CHECKING
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
 
-from microtorch.arrays import Array, devices
-from microtorch.engine.grad_mode import grad_mode
-from microtorch.engine.graph import Node, Patch
+from microtorch.arrays import Array, devices, memory
+from microtorch.engine.grad_mode import is_recording
+from microtorch.engine.graph import Node, Op, Patch
 
 if TYPE_CHECKING:
     from microtorch.engine.tensor_base import TensorBase
 
 
-def mark_as_view(view: TensorBase, source: TensorBase) -> None:
-    """Note that `view`, just made by an op, shares the memory of `source`."""
-    view._version = source._version
-    view._base = base_of(source)
-    if source._node is not None and not grad_mode.recording:
-        # As in PyTorch, it requires a gradient but passes none on, so a later recorded write to it is refused.
-        view.requires_grad, view._base = True, None
+_REBUILT = Op("as_strided")
+
+
+def link_if_view(result: TensorBase, args: Sequence[Any]) -> None:
+    """If an op's `result` shows the memory of one of its arguments, note the base."""
+    for source in args:
+        if hasattr(source, "_array") and memory.shared(result._array, source._array):
+            if source._node is None or is_recording():
+                result._base = base_of(source)
+            else:
+                # As in PyTorch, it requires a gradient but passes none on, so a recorded write to it is refused.
+                result.requires_grad = True
+            return
 
 
 def base_of(tensor: TensorBase) -> TensorBase:
     """The tensor whose history covers the memory of `tensor`: its base, unless `.data` has parted the two."""
     base = tensor._base
-    return base if base is not None and base._version is tensor._version else tensor
+    return base if base is not None and memory.shared(base._array, tensor._array) else tensor
 
 
 def locate(view: Array, base: Array) -> tuple[Array, ...]:
     """Integer arrays, one for each dimension of `base`, such that `base[index]` holds the elements of `view`."""
     library = devices.library_of(base)
-    offsets = library.full(view.shape, devices.address(view) - devices.address(base), "int64")
+    offsets = library.full(view.shape, memory.address(view) - memory.address(base), "int64")
     for dim, (size, stride) in enumerate(zip(view.shape, view.strides)):
         offsets += (library.arange(size) * stride).reshape(size, *[1] * (view.ndim - dim - 1))
     index = [library.zeros_like(offsets)] * base.ndim
@@ -49,13 +56,14 @@ def locate(view: Array, base: Array) -> tuple[Array, ...]:
 
 def catch_up(view: TensorBase) -> Node | None:
     """The node of `view`, rebuilt first if its base has had a recorded write since."""
-    base = base_of(view)
-    newest = base._node
+    newest = None if view._base is None else view._base._node
     if newest is None or newest.op is None or (view._node is not None and view._node.time >= newest.time):
+        return view._node
+    if (base := base_of(view)) is view:
         return view._node
     index = locate(view._array, base._array)
     rule = Patch if index else lambda grad, index: grad.sum()  # a 0-d base has no index
-    replace_node(view, Node("as_strided", view._array, [(newest, rule, [(index, None, None)])]))
+    replace_node(view, Node(_REBUILT, view._array, [(newest, rule, [index])]))
     return view._node
 
 

@@ -20,7 +20,7 @@ class Parameter(Tensor):
         source = empty(0) if data is None else data
         if not isinstance(source, Tensor):
             raise errors.not_a_tensor("Parameter", source)
-        return wrap(source._array, source._version, cls=cls).requires_grad_(requires_grad)  # type: ignore[return-value]
+        return wrap(source._array, cls=cls).requires_grad_(requires_grad)  # type: ignore[return-value]
 
     def __repr__(self) -> str:
         return f"Parameter containing:\n{super().__repr__()}"

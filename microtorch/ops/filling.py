@@ -5,8 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
-from microtorch.arrays import errors, shapes
-from microtorch.engine.graph import Version
+from microtorch.arrays import errors, memory, shapes
 from microtorch.engine.inplace import EVERYTHING, assign
 from microtorch.engine.tensor_base import TensorBase
 from microtorch.ops.indexing import setitem
@@ -51,15 +50,14 @@ def replace_data(tensor: Tensor, data: Any) -> None:
     if not isinstance(data, TensorBase):
         raise errors.not_a_tensor("assigning .data", data)
     old, new, node = tensor._array, data._array, tensor._current_node()
-    if new is old:
-        return
+    same_kind = (old.shape, old.dtype, type(old)) == (new.shape, new.dtype, type(new))
+    if same_kind and old.strides == new.strides and memory.address(old) == memory.address(new):
+        return  # as in `x.data -= y`
     if node is not None and new.dtype.kind != "f":
         raise RuntimeError(f"the .data of a tensor that requires gradients must be floating-point, not {new.dtype}")
-    same_kind = (old.shape, old.dtype, type(old)) == (new.shape, new.dtype, type(new))
     if not same_kind and not tensor.is_leaf:
         raise RuntimeError("the .data of a tensor that has a grad_fn must keep its shape, dtype and device")
-    # A version of its own: graphs and views that hold the old memory are unaffected by later writes.
-    tensor._array, tensor._version, tensor._base = new, Version(), None
+    tensor._array, tensor._base = memory.disowned(new), None
     leaf = node or tensor._frozen_leaf
     if not same_kind and leaf is not None:
         # Gradients from graphs built before now would not fit, so they must not arrive.

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from microtorch.arrays import Array, dtypes, errors, kernels, shapes
-from microtorch.arrays.quiet import inside_engine
+from microtorch.arrays.quiet import on_arrays
 from microtorch.engine.arguments import composite
 from microtorch.engine.joint import Backward, linear_joint
 from microtorch.engine.tensor_base import TensorBase
@@ -146,7 +146,7 @@ def _shapes_of(name: str, tensors: Sequence[Array], if_empty: type[Exception]) -
     if not tensors:
         raise if_empty(f"{name} needs at least one tensor")
     for tensor in tensors:
-        if not isinstance(tensor, TensorBase) and not inside_engine.get():
+        if not isinstance(tensor, TensorBase) and not on_arrays.get():
             raise errors.not_a_tensor(name, tensor)
     return [(tensor._array if isinstance(tensor, TensorBase) else tensor).shape for tensor in tensors]
 

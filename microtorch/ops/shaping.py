@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from microtorch.arrays import Array, Shape, kernels, shapes
+from microtorch.arrays import Array, Shape, kernels, memory, shapes
 from microtorch.arrays.shapes import Dims
 from microtorch.engine import adjoints
 from microtorch.engine.arguments import array_of, composite
@@ -49,7 +49,7 @@ def reshape(input: Tensor, shape: Sequence[int]) -> Tensor:
 def view(input: Tensor, *shape: Any, size: Sequence[int] = ()) -> Tensor:
     """`reshape`, refusing to copy."""
     result = _view(input, shapes.ints(shape or size))
-    if result._version is not input._version and input._array.size:
+    if not memory.shared(result._array, input._array) and input._array.size:
         raise RuntimeError(
             f"view size {list(result.shape)} is not compatible with the memory layout of this {list(input.shape)} "
             "tensor, as after a transpose: use .reshape(...) instead"

@@ -12,7 +12,7 @@ from microtorch.engine.grad_mode import is_grad_enabled
 from microtorch.engine.joint import Backward, joint
 from microtorch.engine.op import op
 from microtorch.nn.functional.activations import logsigmoid
-from microtorch.ops import clamp, log, log1p, sigmoid, sub
+from microtorch.ops import clamp, log, log1p, sigmoid
 from microtorch.ops.reductions import mean_over, sum_over
 from microtorch.tensors import Tensor
 
@@ -42,15 +42,21 @@ def _per_element(grad: Array, reduction: str, losses: Array) -> Array:
     return grad / max(math.prod(losses.shape), 1) if reduction == "mean" else grad
 
 
-@joint
-def _mse_loss(input: Array, target: Array, reduction: str) -> tuple[Array, Backward]:
-    error = sub(input, target)
+@op(
+    input=lambda grad, input, target, reduction: _squared_error_slope(grad, input - target, reduction),
+    target=lambda grad, input, target, reduction: _squared_error_slope(grad, target - input, reduction),
+)
+def _mse_loss(input: Array, target: Array, reduction: str) -> Array:
+    input, target = dtypes.promote(input, target)
+    error = input - target
+    if reduction == "none" or error.dtype.itemsize == 2:  # float16 would overflow in the sum
+        return reduced(error * error, reduction)
+    total = kernels.sum_of_squares(error)
+    return total / error.size if reduction == "mean" else total
 
-    def backward(grad: Array, needed: list[bool]) -> list[Array]:
-        slope = error * (2 * _per_element(grad, reduction, error))
-        return [slope, -slope if needed[1] else None]
 
-    return reduced(error * error, reduction), backward
+def _squared_error_slope(grad: Array, error: Array, reduction: str) -> Array:
+    return error * (2 * _per_element(grad, reduction, error))
 
 
 def mse_loss(
@@ -99,18 +105,25 @@ def smooth_l1_loss(
     return loss if beta == 1 else loss / beta
 
 
-@joint
-def _binary_cross_entropy(input: Array, target: Array, weight: Array, reduction: str) -> tuple[Array, Backward]:
-    # The logs stop at -100, and the divisor below at 1e-12, so that a certain prediction gives finite numbers.
-    log_yes, log_no = clamp(log(input), -100.0, None), clamp(log1p(-input), -100.0, None)
-    losses = (target - 1) * log_no - target * log_yes
+# The logs stop at -100, and the divisor at 1e-12, so that a certain prediction gives finite numbers.
+def _logs(input: Array) -> tuple[Array, Array]:
+    return clamp(log(input), -100.0, None), clamp(log1p(-input), -100.0, None)
 
-    def backward(grad: Array, needed: list[bool]) -> list[Array]:
-        scale = _weighted(_per_element(grad, reduction, input), weight)
-        for_input = scale * (input - target) / clamp(input * (1 - input), 1e-12, None)
-        return [for_input, scale * (log_no - log_yes) if needed[1] else None]
 
-    return reduced(_weighted(losses, weight), reduction), backward
+def _probability_gradient(grad: Array, input: Array, target: Array, weight: Array, reduction: str) -> Array:
+    scale = _weighted(_per_element(grad, reduction, input), weight)
+    return scale * (input - target) / clamp(input * (1 - input), 1e-12, None)
+
+
+def _label_gradient(grad: Array, input: Array, weight: Array, reduction: str) -> Array:
+    log_yes, log_no = _logs(input)
+    return _weighted(_per_element(grad, reduction, input), weight) * (log_no - log_yes)
+
+
+@op(input=_probability_gradient, target=_label_gradient, weight=None)
+def _binary_cross_entropy(input: Array, target: Array, weight: Array, reduction: str) -> Array:
+    log_yes, log_no = _logs(input)
+    return reduced(_weighted((target - 1) * log_no - target * log_yes, weight), reduction)
 
 
 def binary_cross_entropy(

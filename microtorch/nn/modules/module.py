@@ -31,9 +31,12 @@ class Module:
     def __init__(self) -> None:
         vars(self).update(training=True, _kinds={}, _unsaved=set(), _forward_pre_hooks={}, _forward_hooks={})
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        if not (self._forward_pre_hooks or self._forward_hooks):
-            return self.forward(*args, **kwargs)
+    @property
+    def __call__(self) -> Callable[..., Any]:
+        # Calling a module calls whatever this returns, which saves passing the arguments on a second time.
+        return self._forward_with_hooks if self._forward_pre_hooks or self._forward_hooks else self.forward
+
+    def _forward_with_hooks(self, *args: Any, **kwargs: Any) -> Any:
         for hook in list(self._forward_pre_hooks.values()):
             if (replaced := hook(self, args)) is not None:
                 args = replaced if isinstance(replaced, tuple) else (replaced,)

@@ -1,0 +1,37 @@
+"""Which arrays share memory."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from microtorch.arrays import Array, devices
+
+
+def owner(array: Array) -> Array:
+    """The array whose memory `array` shows. NumPy and CuPy record it as the `base` of every view."""
+    base = array.base
+    return base if type(base) is type(array) else array
+
+
+def shared(a: Array, b: Array) -> bool:
+    """Whether two arrays show the same block of memory, in whole or in part."""
+    return owner(a) is owner(b)
+
+
+def disowned(array: Array) -> Array:
+    """`array` again, with no copy, but posing as the owner of its memory."""
+    if not isinstance(array, np.ndarray):
+        return devices.cupy().from_dlpack(array)
+    # Going back to an earlier memoryview keeps repeated calls from building a chain of them.
+    return np.asarray(
+        memoryview(array.base if type(array.base) is memoryview and _covers(array.base, array) else array)
+    )
+
+
+def _covers(buffer: memoryview, array: np.ndarray) -> bool:
+    return (buffer.shape, buffer.strides, buffer.format) == (array.shape, array.strides, array.dtype.char)
+
+
+def address(array: Array) -> int:
+    """Where in memory the first element of `array` lies."""
+    return int(array.ctypes.data if isinstance(array, np.ndarray) else array.data.ptr)

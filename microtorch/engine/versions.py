@@ -1,0 +1,55 @@
+"""When each block of memory was last changed in place.
+
+A node saves arrays, not copies of them. If one is overwritten before the backward pass, its rule would quietly give
+a wrong gradient. So every in-place write stamps the memory with the time, and the pass compares that with the time
+of the node. The stamp belongs to the memory, so it is shared by all the tensors that show it.
+"""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Sequence
+
+from microtorch.arrays import Array, memory
+from microtorch.engine.graph import Edge, Node, tick
+
+
+class _Version(weakref.ref[Array]):
+    """The time of the last write to one array's memory. It is forgotten along with the array."""
+
+    __slots__ = ("key", "time")
+    key: int
+    time: int
+
+
+_versions: dict[int, _Version] = {}
+last_write = 0  # to any memory: a newer node needs no check
+
+
+def stamp(array: Array) -> None:
+    """Note that `array` is being changed in place."""
+    global last_write
+    owner = memory.owner(array)
+    version = _versions.get(id(owner))
+    if version is None:
+        version = _versions[id(owner)] = _Version(owner, lambda dead, forget=_versions.pop: forget(dead.key))  # type: ignore[misc]
+        version.key = id(owner)
+    version.time = now = tick()
+    if now > last_write:  # another thread may have been quicker
+        last_write = now
+
+
+def require_unchanged(node: Node, edges: Sequence[Edge]) -> None:
+    """Raise if an array that `edges` saved has been written since `node` was made."""
+    for _, _, saved in edges:
+        for value in saved:
+            if (
+                hasattr(value, "strides")
+                and (version := _versions.get(id(memory.owner(value))))
+                and version.time > node.time
+            ):
+                raise RuntimeError(
+                    "one of the variables needed for gradient computation has been modified by an inplace operation: "
+                    f"a {value.dtype} tensor of shape {list(value.shape)} that {node.name()} saved. Write `x = x + y` "
+                    "instead of `x += y`, or change a .clone()"
+                )
