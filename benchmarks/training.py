@@ -8,6 +8,7 @@ Each library runs in its own process. They take turns, and each time is the medi
 from __future__ import annotations
 
 import argparse
+import compileall
 import importlib
 import math
 import multiprocessing
@@ -16,6 +17,7 @@ import subprocess
 import sys
 import time
 from multiprocessing.connection import Connection
+from pathlib import Path
 
 from workloads import WORKLOADS, Workload
 
@@ -59,6 +61,9 @@ def race(workload: Workload, libraries: list[str], rounds: int) -> dict[str, flo
 
 def import_ratio(rounds: int = 15) -> float:
     """The time of `import microtorch` over that of `import numpy`, each in fresh processes."""
+    import microtorch
+
+    compileall.compile_dir(Path(microtorch.__file__).parent, quiet=1)  # as installing does, and did for NumPy
     code = "import time; start = time.perf_counter(); import {}; print(time.perf_counter() - start)"
     runs = [
         [float(subprocess.check_output([sys.executable, "-c", code.format(name)])) for name in ("microtorch", "numpy")]
@@ -77,9 +82,8 @@ def main() -> None:
     for workload in WORKLOADS:
         if not args.text or any(text in workload.name for text in args.text):
             ours, theirs = race(workload, ["microtorch", "torch"], args.rounds).values()
-            print(
-                f"| {workload.name} | {ours * 1e6:,.1f} | {theirs * 1e6:,.1f} | {theirs / ours:.2f} | {workload.target} |"
-            )
+            times = f"{ours * 1e6:,.1f} | {theirs * 1e6:,.1f}"
+            print(f"| {workload.name} | {times} | {theirs / ours:.2f} | {workload.target} |")
     print(f"\n`import microtorch` takes {import_ratio():.2f} times as long as `import numpy`.")
 
 

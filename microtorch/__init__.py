@@ -26,7 +26,7 @@ if _typing.TYPE_CHECKING:
     from microtorch import optim as optim
     from microtorch import testing as testing
 else:
-    _LOADED_ON_FIRST_USE = ("autograd", "cuda", "nn", "optim", "testing")
+    _LOADED_ON_FIRST_USE = ("autograd", "cuda", "distributions", "nn", "optim", "testing", "utils")
 
     def __getattr__(name: str) -> object:
         if name in _LOADED_ON_FIRST_USE:

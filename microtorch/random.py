@@ -13,7 +13,7 @@ from microtorch.arrays import Array, devices, dtypes, shapes
 from microtorch.arrays.devices import DeviceLike
 from microtorch.arrays.stream import Generator
 from microtorch.creation import DType, leaf, like
-from microtorch.engine.arguments import composite
+from microtorch.engine.arguments import array_of, composite
 from microtorch.engine.inplace import EVERYTHING, assign
 from microtorch.engine.tensor_base import TensorBase, wrap
 
@@ -159,7 +159,7 @@ def normal(
         return normal_(blank, float(mean), float(std), generator=generator).requires_grad_(requires_grad)
     if not isinstance(mean, TensorBase) and not isinstance(std, TensorBase):
         raise TypeError("normal needs a size when mean and std are both numbers")
-    if not (std >= 0).all() if isinstance(std, TensorBase) else not std >= 0:  # type: ignore[operator]
+    if not np.all(array_of(std) >= 0):
         raise RuntimeError("normal needs a standard deviation that is not negative")
     zero: Tensor = (mean + std).sign() * 0  # keeps the graph, with PyTorch's gradient of zero
     noise = randn(zero.shape, generator=generator, dtype=zero.dtype, device=zero.device)

@@ -103,8 +103,8 @@ def matmul_operands(d):
 
 def einsum_operands(d):
     equation = d.one(
-        "ij,jk->ik", "bij,bjk->bik", "ii->i", "ii", "ij->", "i,j", "ij,ij->i", "...j,jk->...k", "ij,jk,kl->li", "iij,k->kj",
-        "bi,oij,bj->bo", "...i,...i",
+        "ij,jk->ik", "bij,bjk->bik", "ii->i", "ii", "ij->", "i,j", "ij,ij->i", "...j,jk->...k", "ij,jk,kl->li",
+        "iij,k->kj", "bi,oij,bj->bo", "...i,...i",
     )  # fmt: skip
     sizes = {letter: d.size(1, 2) for letter in "ijklbo"} | {"*": d.size()}
     terms = equation.split("->")[0].replace("...", "*").split(",")

@@ -37,8 +37,9 @@ def test_repr_of_any_tensor(torch, shape, dtype, scale, kind, requires_grad, opt
 @pytest.mark.parametrize(
     "expression",
     """x * 2; x + x; x - 1; x / 2; -x; x ** 2; x.sum(); x.sum(0); x.mean(); x.mean(1); x @ x; x[0]; x[:1]; x[[0]]
-    x.tanh(); x.sigmoid(); x.relu(); x.exp(); x.view(4); x.softmax(0); x.log_softmax(0); x.clone(); x.double(); x.max()
-    x.clamp(0, 1); x.unsqueeze(0); x.transpose(0, 1); torch.cat([x]); torch.stack([x]); F.linear(x, x, x[0]); x[0] @ x[0]
+    x.tanh(); x.sigmoid(); x[0] @ x[0]
+    x.relu(); x.exp(); x.view(4); x.softmax(0); x.log_softmax(0); x.clone(); x.double(); x.max()
+    x.clamp(0, 1); x.unsqueeze(0); x.transpose(0, 1); torch.cat([x]); torch.stack([x]); F.linear(x, x, x[0])
     F.mse_loss(x, x); F.cross_entropy(x, torch.tensor([0, 1])); F.binary_cross_entropy(x / 9, x.detach() / 9); x.T
     F.binary_cross_entropy_with_logits(x, x); F.gelu(x); F.leaky_relu(x); F.embedding(torch.tensor([0]), x); x.t()
     x.permute(1, 0); x.masked_fill(x > 1, 0); x.abs(); x.sqrt(); x.log()""".replace("\n", ";").split(";"),

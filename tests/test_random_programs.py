@@ -10,20 +10,22 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, ru
 
 import microtorch
 
-OPS = [
-    "a + b", "a * b", "a - 0.5 * b", "a.tanh()", "a.sin()", "a.relu()", "a.clone()", "a.sum(0)", "a.mean()", "a @ b",
-    "a.softmax(-1)", "torch.cat([a, b])", "torch.stack([a, b])", "a[[0, 0]]", "a[a > 0.01]", "a.flip(0)", "a.sum() * b",
-]  # fmt: skip
-VIEWS = [
-    "a[0]", "a[-1]", "a[1:]", "a[..., ::2]", "a[..., 1]", "a[None]", "a.transpose(0, -1)", "a.view(-1)", "a.reshape(-1)",
-    "a.detach()", "a.diagonal()", "a.expand(2, *a.shape)[1]", "a.squeeze()", "a.contiguous()",
-]  # fmt: skip
-WRITES = [
-    "a.add_(b)", "a.mul_(b)", "a.mul_(0.5)", "a.tanh_()", "a.relu_()", "a.zero_()", "a.copy_(b)", "a.sub_(b.sum(), alpha=0.1)",
-    "a[0] = b", "a[-1] = 0.5", "a[1:] = b[1:]", "a[0] += b.mean()", "a[[0]] = b.sum()", "a[a > 0.01] = 0.25",
-    "a[..., 0] *= b[..., 0]", "a.masked_fill_(b > 0.01, -0.5)", "a[0, [1]] = b.mean()", "a.clamp_(-0.3, 0.7)",
-]  # fmt: skip
+OPS = """a + b; a * b; a - 0.5 * b; a.tanh(); a.sin(); a.relu(); a.clone(); a.sum(0); a.mean(); a @ b; a.softmax(-1)
+torch.cat([a, b]); torch.stack([a, b]); a[[0, 0]]; a[a > 0.01]; a.flip(0); a.sum() * b"""
+VIEWS = """a[0]; a[-1]; a[1:]; a[..., ::2]; a[..., 1]; a[None]; a.transpose(0, -1); a.view(-1); a.reshape(-1)
+a.detach(); a.diagonal(); a.expand(2, *a.shape)[1]; a.squeeze(); a.contiguous()"""
+WRITES = """a.add_(b); a.mul_(b); a.mul_(0.5); a.tanh_(); a.relu_(); a.zero_(); a.copy_(b); a.sub_(b.sum(), alpha=0.1)
+a[0] = b; a[-1] = 0.5; a[1:] = b[1:]; a[0] += b.mean(); a[[0]] = b.sum(); a[a > 0.01] = 0.25; a[..., 0] *= b[..., 0]
+a.masked_fill_(b > 0.01, -0.5); a[0, [1]] = b.mean(); a.clamp_(-0.3, 0.7)"""
 PICK = st.integers(0, 30)
+
+
+def one_of(lines):
+    return st.sampled_from(lines.replace("\n", "; ").split("; "))
+
+
+def gradient(leaf):
+    return leaf.detach() * 0 if leaf.grad is None else leaf.grad
 
 
 def machine(torch, device):
@@ -55,32 +57,24 @@ def machine(torch, device):
                 return
             run(microtorch, self.ours)
 
-        @rule(code=st.sampled_from(OPS + VIEWS), a=PICK, b=PICK)
+        @rule(code=one_of(OPS) | one_of(VIEWS), a=PICK, b=PICK)
         def compute(self, code, a, b):
             self.step(f"pool.append({code})", a, b)
 
-        @rule(code=st.sampled_from(VIEWS), a=st.integers(0, 3))
+        @rule(code=one_of(VIEWS), a=st.integers(0, 3))
         def view(self, code, a):
             self.step(f"pool.append({code})", a, a)
 
-        @rule(code=st.sampled_from(WRITES), a=st.integers(0, 5), b=PICK, recorded=st.sampled_from([True, True, False]))
+        @rule(code=one_of(WRITES), a=st.integers(0, 5), b=PICK, recorded=st.sampled_from([True, True, False]))
         def write(self, code, a, b, recorded):
             # Reading what the same call overwrites has no defined result in PyTorch, so `b` is copied.
-            self.step(
-                f"b = b.clone()\nwith torch.set_grad_enabled({recorded}): {code}",
-                a,
-                b,
-                "] " in code and "= " in code and " = " not in code,
-            )
+            two_steps = "+=" in code or "*=" in code
+            self.step(f"b = b.clone()\nwith torch.set_grad_enabled({recorded}): {code}", a, b, two_steps)
 
         @rule(a=PICK)
         def backward(self, a):
-            self.step(
-                "(a * torch.arange(a.numel(), device=a.device).view(a.shape).cos().double()).sum().backward(retain_graph=True) if a.requires_grad else None",
-                a,
-                a,
-                True,
-            )
+            weights = "torch.arange(a.numel(), device=a.device).view(a.shape).double().cos()"
+            self.step(f"if a.requires_grad: a.backward({weights}, retain_graph=True)", a, a, refusal_ends_it=True)
 
         @rule(a=PICK, b=PICK)
         def recorded_gradient(self, a, b):
@@ -90,18 +84,8 @@ def machine(torch, device):
         @invariant()
         def values_and_gradients_agree(self):
             if not self.ended:
-                got, want = (
-                    plain(
-                        [
-                            pool,
-                            [
-                                pool[at].grad if pool[at].grad is not None else pool[at].detach() * 0
-                                for at in self.leaves
-                            ],
-                        ]
-                    )
-                    for pool in (self.ours, self.theirs)
-                )
+                pools = (self.ours, self.theirs)
+                got, want = (plain([pool, [gradient(pool[at]) for at in self.leaves]]) for pool in pools)
                 assert_same(got, want, rtol=1e-6, atol=1e-6)
 
     return Programs

@@ -101,7 +101,7 @@ def promote(a: Array, b: Array) -> tuple[Array, Array]:
     if type(a) in NUMBERS:
         ready = type(b) not in NUMBERS and b.dtype.kind == "f"
     else:
-        ready = a.dtype.kind == "f" if type(b) in NUMBERS else a.dtype == b.dtype
+        ready = a.dtype.kind == "f" if type(b) in NUMBERS else a.dtype is b.dtype
     if ready:
         return a, b
     target = result_type(a, b)
@@ -130,7 +130,13 @@ def require_same(name: str, first: Array, *others: Array) -> None:
     """Refuse mixed dtypes, for the ops that PyTorch does not promote. An absent operand is None."""
     for other in others:
         if other is not None and other.dtype != first.dtype:
-            raise RuntimeError(
-                f"{name} needs tensors of the same dtype, but got {first.dtype} and {other.dtype}: "
-                "convert one with .float() or .double() (data from NumPy is float64 unless you say otherwise)"
-            )
+            raise mismatch(name, first, other)
+
+
+def mismatch(name: str, *arrays: Array) -> RuntimeError:
+    """The error for arrays that should have had one dtype."""
+    found = " and ".join(dict.fromkeys(str(array.dtype) for array in arrays if array is not None))
+    return RuntimeError(
+        f"{name} needs tensors of the same dtype, but got {found}: "
+        "convert one with .float() or .double() (data from NumPy is float64 unless you say otherwise)"
+    )

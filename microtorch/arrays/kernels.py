@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -12,39 +13,64 @@ from microtorch.arrays import Array, Shape, devices, shapes
 
 _BLAS_FLOATS = (np.dtype("float32"), np.dtype("float64"))
 _LONGEST_BLAS_SUM = 4096  # beyond this, pairwise summation is worth its time in accuracy
+_MOST_CACHED_ZEROS = 2**16
 _ONES = {np.dtype(kind): kind(1) for kind in (np.float16, np.float32, np.float64)}
 _SAME_SIZE_INT: dict[int, np.dtype] = {2: np.dtype("int16"), 4: np.dtype("int32"), 8: np.dtype("int64")}
 
 
-@functools.lru_cache(maxsize=512)
-def _sum_as_product(shape: Shape, axes: Shape, keepdims: bool, dtype: np.dtype) -> tuple[Any, ...] | None:
-    """How to sum leading or trailing `axes` as a product with ones, if that can be done."""
-    length = shapes.count(shape, axes)
-    if dtype not in _BLAS_FLOATS or not 0 < len(axes) < len(shape) or length > _LONGEST_BLAS_SUM:
-        return None
-    rest = tuple(size for dim, size in enumerate(shape) if dim not in axes)
-    result = shapes.kept(shape, axes) if keepdims else rest
-    if axes[-1] == len(axes) - 1:
-        return True, np.ones(length, dtype), (length, math.prod(rest)), result
-    if axes[0] == len(rest):
-        return False, np.ones(length, dtype), (math.prod(rest), length), result
-    return None
-
-
 def total(array: Array, axes: Shape, keepdims: bool = False) -> Array:
-    """The sum over sorted `axes`. BLAS adds up rows or columns several times faster than NumPy's loop."""
-    if type(array) is np.ndarray and array.flags.c_contiguous:
-        plan = _sum_as_product(array.shape, axes, keepdims, array.dtype)
-        if plan is not None:
-            leading, ones, matrix_shape, result_shape = plan
-            matrix = array.reshape(matrix_shape)
-            result = ones.dot(matrix) if leading else matrix.dot(ones)
-            return result if len(result_shape) == 1 else result.reshape(result_shape)
-    if array.dtype.kind != "f":
-        return array.sum(axis=axes, dtype=np.int64, keepdims=keepdims)
-    if array.dtype.itemsize == 2:
-        return array.sum(axis=axes, dtype=np.float32, keepdims=keepdims).astype(array.dtype)
-    return array.sum(axis=axes, keepdims=keepdims)
+    """The sum over sorted `axes`."""
+    return _summation(array.shape, array.dtype, axes, keepdims)(array)
+
+
+def sum_to(array: Array, shape: Shape) -> Array:
+    """Undo broadcasting: sum `array` over the dimensions that `shape` lacks, or has as 1."""
+    return _summation_to(array.shape, array.dtype, shape)(array)
+
+
+@functools.lru_cache(maxsize=1024)
+def _summation_to(shape: Shape, dtype: np.dtype, target: Shape) -> Callable[[Array], Array]:
+    if not shapes.stretches_to(target, shape):
+        raise RuntimeError(f"a gradient of shape {list(shape)} does not fit an input of shape {list(target)}")
+    added = len(shape) - len(target)
+    return _summation_into(
+        shape, dtype, tuple(dim for dim, size in enumerate(shape) if dim < added or target[dim - added] != size), target
+    )
+
+
+@functools.lru_cache(maxsize=1024)
+def _summation(shape: Shape, dtype: np.dtype, axes: Shape, keepdims: bool) -> Callable[[Array], Array]:
+    rest = tuple(size for dim, size in enumerate(shape) if dim not in axes)
+    return _summation_into(shape, dtype, axes, shapes.kept(shape, axes) if keepdims else rest)
+
+
+def _summation_into(shape: Shape, dtype: np.dtype, axes: Shape, result: Shape) -> Callable[[Array], Array]:
+    """The quickest way to sum arrays of one shape. BLAS adds up rows or columns several times faster than NumPy."""
+    accumulator = np.dtype(np.int64) if dtype.kind != "f" else np.promote_types(dtype, np.float32)
+    length = shapes.count(shape, axes)
+
+    def plainly(array: Array) -> Array:
+        sums = np.add.reduce(array, axes, accumulator) if type(array) is np.ndarray else array.sum(axes, accumulator)
+        sums = sums.astype(dtype) if dtype == np.float16 else sums
+        return sums if sums.shape == result else sums.reshape(result)
+
+    if dtype not in _BLAS_FLOATS or not axes or not 0 < length <= _LONGEST_BLAS_SUM or axes[-1] - axes[0] >= len(axes):
+        return plainly
+    before, after = math.prod(shape[: axes[0]]), math.prod(shape[axes[-1] + 1 :])
+    if before != 1 and after != 1:
+        return plainly
+    ones, leading = np.ones(length, dtype), before == 1
+    matrix = (length,) if not result else (length, after) if leading else (before, length)
+    reshapes_input, reshapes_result = shape != matrix, len(result) > 1
+
+    def as_product(array: Array) -> Array:
+        if type(array) is not np.ndarray:
+            return plainly(array)
+        array = array.reshape(matrix) if reshapes_input else array
+        sums = ones.dot(array) if leading else array.dot(ones)
+        return sums.reshape(result) if reshapes_result else sums
+
+    return as_product
 
 
 def average(array: Array, axes: Shape, keepdims: bool = False) -> Array:
@@ -74,6 +100,16 @@ def matmul(a: Array, b: Array) -> Array:
     if a.ndim <= 2:
         return a.dot(b)
     return a.reshape(math.prod(a.shape[:-1]), a.shape[-1]).dot(b).reshape(a.shape[:-1] + b.shape[1:])
+
+
+def at_least_zero(array: Array) -> Array:
+    """`maximum(array, 0)`. NumPy vectorises it only between two arrays, so small ones get an array of zeros."""
+    if type(array) is np.ndarray and array.size <= _MOST_CACHED_ZEROS and array.flags.c_contiguous:
+        return np.maximum(array, _zeros(array.shape, array.dtype))
+    return np.maximum(array, 0)
+
+
+_zeros = functools.lru_cache(maxsize=64)(np.zeros)
 
 
 def power(array: Array, exponent: float) -> Array:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
 from microtorch.arrays import Array, devices
@@ -23,9 +25,8 @@ def disowned(array: Array) -> Array:
     if not isinstance(array, np.ndarray):
         return devices.cupy().from_dlpack(array)
     # Going back to an earlier memoryview keeps repeated calls from building a chain of them.
-    return np.asarray(
-        memoryview(array.base if type(array.base) is memoryview and _covers(array.base, array) else array)
-    )
+    source: Any = array.base if type(array.base) is memoryview and _covers(array.base, array) else array
+    return np.asarray(memoryview(source))
 
 
 def _covers(buffer: memoryview, array: np.ndarray) -> bool:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from typing import Any
 
 import numpy as np
@@ -21,17 +20,7 @@ def spread(input: Array, shape: Shape) -> Array:
 @op(input=lambda grad, input_shape: spread(grad, input_shape))
 def sum_to(input: Array, shape: Shape) -> Array:
     """Undo broadcasting: an element that was used in many places gets the sum of their gradients."""
-    total = kernels.total(input, _stretched(shape, input.shape))
-    return total if total.shape == shape else total.reshape(shape)
-
-
-@functools.lru_cache(maxsize=512)
-def _stretched(shape: Shape, result: Shape) -> Shape:
-    """The dimensions of `result` that broadcasting added to `shape`, or stretched from size 1."""
-    added = len(result) - len(shape)
-    if added < 0 or any(size not in (1, wide) for size, wide in zip(shape, result[added:])):
-        raise RuntimeError(f"a gradient of shape {list(result)} does not fit an input of shape {list(shape)}")
-    return tuple(dim for dim in range(len(result)) if dim < added or shape[dim - added] != result[dim])
+    return kernels.sum_to(input, shape)
 
 
 @op(input=lambda grad, index: Patch(grad, index), index=None)

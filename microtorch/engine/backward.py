@@ -13,14 +13,16 @@ from typing import TYPE_CHECKING, Any
 
 from microtorch.arrays import Array, kernels
 from microtorch.arrays.quiet import quiet
-from microtorch.engine import adjoints, hooks, versions
+from microtorch.engine import hooks, pruning, versions
 from microtorch.engine.arguments import as_array
 from microtorch.engine.grad_mode import no_grad
 from microtorch.engine.graph import Edge, Node, Patch
-from microtorch.engine.tensor_base import wrap
+from microtorch.engine.tensor_base import TensorBase, wrap
 
 if TYPE_CHECKING:
     from microtorch.tensors import Tensor
+
+Seeds = Sequence[tuple[Node, Any]]  # each output's node, with an array or a tensor
 
 
 class BackwardPass:
@@ -30,44 +32,46 @@ class BackwardPass:
 
     def __init__(self) -> None:
         self.sums: dict[Node, Array] = {}  # each node's gradient so far
-        self.waiting: list[tuple[int, Node]] = []  # a heap of the nodes that have a gradient to hand on, newest first
+        self.waiting: list[tuple[int, Node]] = []  # a heap of the nodes with a gradient to hand on, newest first
         self.borrowed: set[Node] = set()  # nodes whose sum others hold too, so that it must not change in place
         self.caller = copy_context()
 
-    def run(
-        self, retain_graph: bool, targets: Collection[Node] = (), wanted: Collection[Node] | None = None
-    ) -> dict[Node, Array]:
-        """Return the gradients of the leaves, and of `targets`. If `wanted` is given, other nodes get none."""
+    def run(self, seeds: Seeds, retain_graph: bool, targets: Collection[Node] | None) -> dict[Node, Array]:
+        """Start from the gradients in `seeds`, and return those of `targets`, or else of all that keep one."""
+        for node, seed in seeds:
+            array = seed._array if isinstance(seed, TensorBase) else seed
+            self.send(node, array, array)
+        return quiet().run(self.walk, retain_graph, targets)
+
+    def walk(self, retain_graph: bool, targets: Collection[Node] | None) -> dict[Node, Array]:
         sums, waiting, kept = self.sums, self.waiting, {}
+        wanted = None if targets is None else pruning.leading_to(targets, roots=sums)
         while waiting:
             node = heappop(waiting)[1]
             grad = sums.pop(node)
             if node.hooks:
                 grad = self.hooked(node, grad)
-            if node.keeper is not None or node in targets:
+            if node.keeper is not None if targets is None else node in targets:
                 kept[node] = grad
                 self.borrowed.add(node)
 
-            edges = node.edges
+            edges = node.edges if wanted is None else wanted.get(node, ())
             if edges is None:
-                if node in targets and node.time <= min(target.time for target in targets):
-                    continue  # no other target can lie behind the oldest
                 raise freed_error(node)
-            if wanted is not None and not (edges := [edge for edge in edges if edge[0] in wanted]):
-                continue
-            if node.time < versions.last_write:
-                versions.require_unchanged(node, edges)
-            self.propagate(node, grad, edges)
-            if not retain_graph and node.op.saves_values:  # type: ignore[union-attr]
-                node.edges, node.inputs = None, ()
+            if edges:
+                node.backward(grad, self.restored(node, edges), self)
+                if not retain_graph and node.op.saves_values:  # type: ignore[union-attr]
+                    node.edges, node.inputs = None, ()
 
-        for node in sums:  # only leaves are left
-            if node.hooks:
-                sums[node] = self.hooked(node, sums[node])
-        return sums | kept if kept else sums
+        for node, grad in sums.items():  # only leaves are left
+            kept[node] = self.hooked(node, grad) if node.hooks else grad
+        return kept
 
-    def propagate(self, node: Node, grad: Array, edges: Sequence[Edge]) -> None:
-        node.backward(grad, edges, self)
+    def restored(self, node: Node, edges: Sequence[Edge]) -> Sequence[Edge]:
+        """`edges`, with their saved values ready for the rules."""
+        if node.time < versions.last_write:
+            versions.require_unchanged(node, edges)
+        return edges
 
     def send(self, node: Node, grad: Array, shared: Array = None) -> None:
         """Add `grad` to the gradient of `node`. Others may hold `shared`: `a + b` gives it to both `a` and `b`."""
@@ -75,14 +79,12 @@ class BackwardPass:
         if grad.shape != node.shape:
             if type(grad) is Patch:
                 return self.send_patch(node, grad)
-            grad = adjoints.sum_to(grad, node.shape)
+            grad = kernels.sum_to(grad, node.shape)
         if grad.dtype is not node.dtype:
             grad = grad.astype(node.dtype)
 
         if node not in self.sums:
-            self.sums[node] = grad
-            if node.op is not None:
-                heappush(self.waiting, (-node.time, node))
+            self.start(node, grad)
             if grad is shared or grad.base is not None:
                 self.borrowed.add(node)
         elif node in self.borrowed:
@@ -91,26 +93,22 @@ class BackwardPass:
         else:
             self.sums[node] += grad
 
-    def send_patch(self, node: Node, patch: Patch) -> None:
-        if node not in self.sums:
-            self.start(node, kernels.full(patch.values, node.shape, 0, node.dtype))
-        total = self.sums[node] = self.private(node, self.sums[node])
-        self.borrowed.discard(node)
-        kernels.add_at(total, patch.index, patch.values)
-
     def start(self, node: Node, grad: Any) -> None:
-        """Give `node` its first gradient."""
+        """Give `node` its first gradient, and queue it unless it is a leaf."""
         self.sums[node] = grad
         if node.op is not None:
             heappush(self.waiting, (-node.time, node))
 
+    def send_patch(self, node: Node, patch: Patch) -> None:
+        if node not in self.sums:
+            self.send(node, kernels.full(patch.values, node.shape, 0, node.dtype))
+        total = self.sums[node] = self.private(node, self.sums[node])
+        self.borrowed.discard(node)
+        kernels.add_at(total, patch.index, patch.values)
+
     def private(self, node: Node, grad: Array) -> Array:
         """The gradient of `node`, as an array that nothing else holds."""
         return as_array(grad.copy() if node in self.borrowed else grad)
-
-    def seed(self, output: Array, given: Tensor | None) -> Array:
-        """The gradient to start from: d(output)/d(output) = 1, unless one is given."""
-        return kernels.one_like(output) if given is None else given._array
 
     def as_tensor(self, node: Node, grad: Array) -> Tensor:
         """A finished gradient, for the user to keep."""

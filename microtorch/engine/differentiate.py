@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from microtorch.arrays import Array, devices, errors, kernels
-from microtorch.arrays.quiet import quiet
+from microtorch.arrays import devices, errors, kernels
 from microtorch.engine.backward import BackwardPass
-from microtorch.engine.grad_mode import enable_grad
 from microtorch.engine.graph import Node
 from microtorch.engine.higher_order import RecordedPass
 from microtorch.engine.tensor_base import TensorBase, wrap
@@ -30,7 +28,8 @@ def backward(
 ) -> None:
     """Add the gradient of `tensors` to the `.grad` of every leaf behind them, or of `inputs` alone."""
     chosen = None if inputs is None else {_node_of(tensor, "an input"): tensor for tensor in _listed(inputs)}
-    flow, results = _differentiate(tensors, grad_tensors, chosen, retain_graph, create_graph)
+    flow = RecordedPass() if create_graph else BackwardPass()
+    results = flow.run(_seeds(tensors, grad_tensors), create_graph if retain_graph is None else retain_graph, chosen)
     for node, result in results.items():  # only now, so that a pass that fails stores nothing
         tensor: Any = node.keeper and node.keeper() if chosen is None else chosen.get(node)
         if tensor is not None and tensor._node is not None:  # it may have been discarded or frozen since
@@ -51,7 +50,10 @@ def grad(
     """Return the gradient of `outputs` for each of `inputs`, leaving every `.grad` alone."""
     inputs = _listed(inputs)
     nodes = [_node_of(tensor, "an input") for tensor in inputs]
-    flow, results = _differentiate(outputs, grad_outputs, set(nodes), retain_graph, create_graph)
+    flow = RecordedPass() if create_graph else BackwardPass()
+    results = flow.run(
+        _seeds(outputs, grad_outputs), create_graph if retain_graph is None else retain_graph, set(nodes)
+    )
     found: dict[Node, Tensor] = {}
     for position, (tensor, node) in enumerate(zip(inputs, nodes)):
         if node in results:
@@ -66,70 +68,33 @@ def grad(
     return tuple(map(found.get, nodes))
 
 
-def _differentiate(
-    outputs: Tensors, grads: Gradients, targets: Collection[Node] | None, retain_graph: bool | None, create_graph: bool
-) -> tuple[BackwardPass, dict[Node, Array]]:
+def _seeds(outputs: Tensors, grads: Gradients) -> list[tuple[Node, Any]]:
+    if grads is None and isinstance(outputs, TensorBase):
+        return [_seed(outputs, None)]
     outputs = _listed(outputs)
-    seeds = [None] * len(outputs) if grads is None else _listed(grads)
-    if len(seeds) != len(outputs):
-        raise RuntimeError(f"got {len(outputs)} tensors to differentiate but {len(seeds)} gradients")
-    wanted = None if targets is None else _leading_to(targets, outputs)
-    flow = RecordedPass() if create_graph else BackwardPass()
-    if create_graph:
-        with enable_grad():
-            return flow, _run(flow, outputs, seeds, retain_graph is None or retain_graph, targets or (), wanted)
-    return flow, quiet().run(_run, flow, outputs, seeds, retain_graph, targets or (), wanted)
+    given = [None] * len(outputs) if grads is None else _listed(grads)
+    if len(given) != len(outputs):
+        raise RuntimeError(f"got {len(outputs)} tensors to differentiate but {len(given)} gradients")
+    return list(map(_seed, outputs, given))
 
 
-def _run(
-    flow: BackwardPass,
-    outputs: Sequence[Tensor],
-    seeds: Sequence[Any],
-    retain_graph: Any,
-    targets: Collection[Node],
-    wanted: Collection[Node] | None,
-) -> dict[Node, Array]:
-    for output, seed in zip(outputs, seeds):
-        root, start = _node_of(output, "an output"), flow.seed(output._array, _checked(seed, output._array))
-        if wanted is None or root in wanted:
-            flow.send(root, start, start)
-    return flow.run(retain_graph, targets, wanted)
-
-
-def _checked(seed: Any, output: Array) -> Any:
-    if seed is None:
-        if output.size != 1:
+def _seed(output: Tensor, given: Any) -> tuple[Node, Any]:
+    """An output's node, and the gradient that it starts from: d(output)/d(output) = 1, unless one is given."""
+    node, array = _node_of(output, "an output"), output._array
+    if given is None:
+        if array.size != 1:
             raise RuntimeError(
-                f"grad can be implicitly created only for scalar outputs, and this one has shape {list(output.shape)}: "
+                f"grad can be implicitly created only for scalar outputs, and this one has shape {list(array.shape)}: "
                 "reduce it with .sum() or .mean(), or pass a gradient of that shape"
             )
-    elif not isinstance(seed, TensorBase):
-        raise errors.not_a_tensor("backward", seed)
-    elif seed._array.shape != output.shape:
-        raise RuntimeError(f"the gradient has shape {list(seed._array.shape)}, but its output {list(output.shape)}")
-    elif type(seed._array) is not type(output):
+        return node, kernels.one_like(array)
+    if not isinstance(given, TensorBase):
+        raise errors.not_a_tensor("backward", given)
+    if given._array.shape != array.shape:
+        raise RuntimeError(f"the gradient has shape {list(given._array.shape)}, but its output {list(array.shape)}")
+    if type(given._array) is not type(array):
         raise devices.mismatch("backward")
-    return seed
-
-
-def _leading_to(targets: Collection[Node], outputs: Sequence[Tensor]) -> set[Node]:
-    """The nodes behind `outputs` through which a gradient can reach one of `targets`."""
-    if not targets:
-        raise RuntimeError("there are no inputs to differentiate with respect to")
-    oldest = min(target.time for target in targets)
-    unexplored = [_node_of(output, "an output") for output in outputs]
-    reached = set(unexplored)
-    while unexplored:
-        for parent, _, _ in unexplored.pop().edges or ():
-            if parent.time >= oldest and parent not in reached:
-                reached.add(parent)
-                unexplored.append(parent)
-    leading = set(targets)
-    for node in sorted(reached, key=lambda node: node.time):
-        # A freed node might have led to a target. The pass must reach it and say so, rather than miss a term.
-        if node.edges is None or not leading.isdisjoint([edge[0] for edge in node.edges]):
-            leading.add(node)
-    return leading
+    return node, given
 
 
 def _listed(tensors: Any) -> Sequence[Any]:
@@ -139,7 +104,7 @@ def _listed(tensors: Any) -> Sequence[Any]:
 def _node_of(tensor: Any, role: str) -> Node:
     if not isinstance(tensor, TensorBase):
         raise errors.not_a_tensor("backward", tensor)
-    node = tensor._current_node()
+    node = tensor._node if tensor._base is None else tensor._current_node()
     if node is None:
         raise RuntimeError(
             f"{role} of shape {list(tensor._array.shape)} does not require grad and does not have a grad_fn: create "

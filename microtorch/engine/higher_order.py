@@ -5,15 +5,16 @@ Ops on tensors are recorded, so each gradient comes out with a graph of its own,
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import TYPE_CHECKING, Any
 
-from microtorch.arrays import Array, kernels
+from microtorch.arrays import Array
 from microtorch.engine import adjoints, hooks
-from microtorch.engine.backward import BackwardPass
+from microtorch.engine.arguments import as_array
+from microtorch.engine.backward import BackwardPass, Seeds
 from microtorch.engine.grad_mode import enable_grad
 from microtorch.engine.graph import Edge, Node, Patch
-from microtorch.engine.tensor_base import wrap
+from microtorch.engine.tensor_base import TensorBase, wrap
 
 if TYPE_CHECKING:
     from microtorch.tensors import Tensor
@@ -24,15 +25,20 @@ class RecordedPass(BackwardPass):
 
     __slots__ = ()
 
-    def propagate(self, node: Node, grad: Array, edges: Sequence[Edge]) -> None:
+    @enable_grad()
+    def run(self, seeds: Seeds, retain_graph: bool, targets: Collection[Node] | None) -> dict[Node, Array]:
+        for node, seed in seeds:
+            self.send(node, seed if isinstance(seed, TensorBase) else wrap(as_array(seed)))
+        return self.walk(retain_graph, targets)
+
+    def restored(self, node: Node, edges: Sequence[Edge]) -> Sequence[Edge]:
         # A rule's `pick` chose its values from the op's arguments and result. It can choose their nodes too.
         nodes = [*node.inputs, node, None]
         picks = {rule: pick for _, rule, pick, _ in node.op.rules}  # type: ignore[union-attr]
-        edges = [
+        return [
             (parent, rule, with_history(saved, picks[rule](nodes)) if rule in picks else saved)
-            for parent, rule, saved in edges
+            for parent, rule, saved in super().restored(node, edges)
         ]
-        node.backward(grad, edges, self)
 
     def send(self, node: Node, grad: Array, shared: Array = None) -> None:
         if type(grad) is Patch:
@@ -48,9 +54,6 @@ class RecordedPass(BackwardPass):
 
     def private(self, node: Node, grad: Array) -> Array:
         return adjoints.spread(grad, node.shape)
-
-    def seed(self, output: Array, given: Tensor | None) -> Array:
-        return wrap(kernels.full(output, output.shape, 1)) if given is None else given
 
     def as_tensor(self, node: Node, grad: Array) -> Tensor:
         return grad

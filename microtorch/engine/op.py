@@ -82,9 +82,9 @@ def unwrap(op: Op, args: Sequence[Any]) -> tuple[list[Any], list[Node | None]]:
     values, inputs, on_gpu = [], [], False
     for arg in args:
         if isinstance(arg, TensorBase):
-            values.append(arg._array)
+            values.append(array := arg._array)
             inputs.append(arg._node if arg._base is None else views.catch_up(arg))
-            if type(arg._array) is not ndarray:
+            if type(array) is not ndarray:
                 on_gpu = True
         else:
             values.append(arg if type(arg) in arguments.PLAIN else arguments.plain(op.name, arg))

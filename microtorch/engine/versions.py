@@ -29,7 +29,7 @@ last_write = 0  # to any memory: a newer node needs no check
 def stamp(array: Array) -> None:
     """Note that `array` is being changed in place."""
     global last_write
-    owner = memory.owner(array)
+    owner = array if array.base is None else memory.owner(array)
     version = _versions.get(id(owner))
     if version is None:
         version = _versions[id(owner)] = _Version(owner, lambda dead, forget=_versions.pop: forget(dead.key))  # type: ignore[misc]

@@ -84,7 +84,7 @@ def _base_gradient(grad: Array, input: Array, exponent: Array) -> Array:
 def _exponent_gradient(grad: Array, input: Array, exponent: Array, out: Array) -> Array:
     # d/dn x^n = x^n log x, except that 0^n is constant for n >= 0
     if type(input) in NUMBERS:
-        log_base = math.log(input) if input > 0 else -math.inf if input == 0 else math.nan
+        log_base: Array = math.log(input) if input > 0 else -math.inf if input == 0 else math.nan
     else:
         log_base = log(input)
     return grad * zero_unless(out * log_base, (exponent < 0) | (input != 0))

@@ -6,7 +6,7 @@ import math
 
 import numpy as np
 
-from microtorch.arrays import Array, special
+from microtorch.arrays import Array, kernels, special
 from microtorch.arrays.dtypes import floating
 from microtorch.engine.op import op
 from microtorch.ops.selection import zero_unless
@@ -44,7 +44,7 @@ def sigmoid(input: Array) -> Array:
 @op(input=lambda grad, out: zero_unless(grad, out != 0))
 def relu(input: Array) -> Array:
     """`max(input, 0)`."""
-    return np.maximum(input, 0)
+    return kernels.at_least_zero(input)
 
 
 @op(input=lambda grad, out: grad / (2 * out))

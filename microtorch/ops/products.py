@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
+from numpy import ndarray
+
 from microtorch.arrays import Array, Shape, dtypes, kernels
 from microtorch.engine.arguments import composite
 from microtorch.engine.op import op
@@ -20,17 +22,17 @@ def _left_gradient(grad: Array, other: Array, input_shape: Shape) -> Array:
         return grad[..., None] * other
     if len(input_shape) == 1:
         grad = grad[..., None, :]
-    return matmul(grad, transpose(other, -1, -2))
+    return product(grad, other.T if other.ndim == 2 else transpose(other, -1, -2))
 
 
 def _right_gradient(grad: Array, input: Array, input_shape: Shape) -> Array:
     if len(input_shape) == 1:
-        return matmul(grad.reshape(-1), rows(input))
-    if len(input_shape) == 2:  # one product sums over the whole batch
-        return matmul(rows(input).T, rows(grad))
+        return product(grad.reshape(-1), rows(input))
+    if len(input_shape) == 2:
+        return outer_sum(input, grad)
     if input.ndim == 1:
         return input[:, None] * grad[..., None, :]
-    return matmul(transpose(input, -1, -2), grad)
+    return product(transpose(input, -1, -2), grad)
 
 
 @op(input=_left_gradient, other=_right_gradient)
@@ -41,8 +43,19 @@ def matmul(input: Array, other: Array) -> Array:
             f"shapes {list(input.shape)} and {list(other.shape)} cannot be multiplied: the first must have as many "
             "columns as the second has rows. Is one of them missing a .T?"
         )
-    dtypes.require_same("matmul", input, other)
+    if input.dtype != other.dtype:
+        raise dtypes.mismatch("matmul", input, other)
     return kernels.matmul(input, other)
+
+
+def product(a: Array, b: Array) -> Array:
+    """`a @ b`, for rules. Their operands are known to fit, so plain arrays go straight to the kernel."""
+    return kernels.matmul(a, b) if type(a) is ndarray else matmul(a, b)
+
+
+def outer_sum(a: Array, b: Array) -> Array:
+    """`a.T @ b` with all leading dimensions as rows: one product that also sums over the batch."""
+    return product(a.T, b) if a.ndim == 2 else product(rows(a).T, rows(b))
 
 
 @composite

@@ -50,8 +50,9 @@ def assert_close(
 
     def leaf_difference(got: Tensor, want: Tensor, path: str) -> str | None:
         for attribute, checked in (("shape", True), ("device", check_device), ("dtype", check_dtype)):
-            if checked and getattr(got, attribute) != getattr(want, attribute):
-                return f"The values for attribute {attribute!r}{path} do not match: {getattr(got, attribute)} != {getattr(want, attribute)}."
+            ours, theirs = getattr(got, attribute), getattr(want, attribute)
+            if checked and ours != theirs:
+                return f"The values for attribute {attribute!r}{path} do not match: {ours} != {theirs}."
         defaults = max(_TOLERANCES.get(side.dtype, (0.0, 0.0)) for side in (got, want))
         tolerances = defaults if rtol is None or atol is None else (rtol, atol)
         return _value_difference(

@@ -104,7 +104,7 @@ def _require_checkable(probe: Probe) -> None:
     for name, output in zip(probe.output_names, probe.outputs):
         if output.dtype is not dtypes.float64:
             raise ValueError(
-                f"{name} is {output.dtype} although the inputs are float64, which is too coarse for finite differences: remove the cast"
+                f"{name} is {output.dtype} for float64 inputs, too coarse for finite differences: remove the cast"
             )
     again = flat(floating_tensors(probe.function()))
     if len(again) != probe.size or not np.allclose(again, flat(probe.outputs), rtol=1e-12, atol=0, equal_nan=True):

@@ -6,27 +6,27 @@ from microtorch.arrays import Array, devices, dtypes, kernels
 from microtorch.engine.arguments import array_of, composite
 from microtorch.engine.graph import Patch
 from microtorch.engine.op import op
-from microtorch.ops.products import matmul
+from microtorch.ops.products import outer_sum, product
 from microtorch.ops.selection import zero_unless
-from microtorch.ops.shaping import rows
 from microtorch.tensors import Tensor
 
 __all__ = ["linear", "embedding", "one_hot"]
 
 
 @op(
-    input=lambda grad, weight: matmul(grad, weight),
-    weight=lambda grad, input: matmul(rows(grad).T, rows(input)),
+    input=lambda grad, weight: product(grad, weight),
+    weight=lambda grad, input: outer_sum(grad, input),
     bias=lambda grad: grad,
 )
 def linear(input: Array, weight: Array, bias: Array = None) -> Array:
     """`input @ weight.T + bias`, over the last dimension of `input`."""
-    if weight.ndim != 2 or input.shape[-1:] != weight.shape[1:]:
+    if input.dtype != weight.dtype or (bias is not None and bias.dtype != weight.dtype):
+        raise dtypes.mismatch("linear", input, weight, bias)
+    if weight.ndim != 2 or not input.ndim or input.shape[-1] != weight.shape[1]:
         raise RuntimeError(
             f"linear: shapes {list(input.shape)} and {list(weight.shape)} (transposed) cannot be multiplied: "
             "the input's last dimension must equal the layer's in_features"
         )
-    dtypes.require_same("linear", input, weight, bias)
     out = kernels.matmul(input, weight.T)
     if bias is not None:
         out += bias

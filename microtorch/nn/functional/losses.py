@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import math
 import warnings
 
 import numpy as np
 
 from microtorch.arrays import Array, dtypes, errors, kernels, shapes
+from microtorch.engine.arguments import array_of
 from microtorch.engine.grad_mode import is_grad_enabled
 from microtorch.engine.joint import Backward, joint
 from microtorch.engine.op import op
@@ -39,7 +39,7 @@ def reduced(losses: Array, reduction: str) -> Array:
 
 def _per_element(grad: Array, reduction: str, losses: Array) -> Array:
     """The gradient that each of `losses` gets from `reduced(losses)`."""
-    return grad / max(math.prod(losses.shape), 1) if reduction == "mean" else grad
+    return grad / (array_of(losses).size or 1) if reduction == "mean" else grad
 
 
 @op(

@@ -20,11 +20,11 @@ class _Listed(Module):
     _holds = "module"
 
     def _names(self) -> list[str]:
-        return [name for name, kind in self._kinds.items() if kind == self._holds]
+        return list(self._members[self._holds])
 
     def _name_at(self, index: int) -> str:
         index = operator.index(index)
-        if self._kinds.get(str(index)) == self._holds and not isinstance(self, Sequential):
+        if str(index) in self._members[self._holds] and not isinstance(self, Sequential):
             return str(index)
         names = self._names()
         if not -len(names) <= index < len(names):
@@ -37,13 +37,13 @@ class _Listed(Module):
         self.extend(items)
 
     def __len__(self) -> int:
-        return list(self._kinds.values()).count(self._holds)
+        return len(self._members[self._holds])
 
     def __iter__(self) -> Iterator[Any]:
-        return map(vars(self).__getitem__, self._names())
+        return iter(self._members[self._holds].values())
 
     def __getitem__(self, index: int | slice) -> Any:
-        return self._slice(index) if isinstance(index, slice) else vars(self)[self._name_at(index)]
+        return self._slice(index) if isinstance(index, slice) else getattr(self, self._name_at(index))
 
     def _slice(self, index: slice) -> Any:
         return type(self)(list(self)[index])  # type: ignore[call-arg]
@@ -97,10 +97,8 @@ class Sequential(_Listed):
             self.extend(args)
 
     def forward(self, input: Any) -> Any:
-        members = vars(self)
-        for name, kind in self._kinds.items():
-            if kind == "module":
-                input = members[name](input)
+        for module in self._children.values():
+            input = module(input)
         return input
 
     def _slice(self, index: slice) -> Any:
@@ -158,7 +156,7 @@ class ModuleDict(Module):
         self.update(() if modules is None else modules)
 
     def __getitem__(self, key: str) -> Any:
-        return self._modules[key]
+        return self._children[key]
 
     def __setitem__(self, key: str, module: Module) -> None:
         self.add_module(key, module)
@@ -167,25 +165,25 @@ class ModuleDict(Module):
         del self._modules[key]
 
     def __len__(self) -> int:
-        return len(self._modules)
+        return len(self._children)
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._modules)
+        return iter(self._children)
 
     def __contains__(self, key: str) -> bool:
-        return key in self._modules
+        return key in self._children
 
     def keys(self) -> KeysView[str]:
         """The names."""
-        return dict(self._modules).keys()
+        return self._children.keys()
 
     def values(self) -> ValuesView[Any]:
         """The modules."""
-        return dict(self._modules).values()
+        return self._children.values()
 
     def items(self) -> ItemsView[str, Any]:
         """Each name with its module."""
-        return dict(self._modules).items()
+        return self._children.items()
 
     def pop(self, key: str) -> Any:
         """Remove a module and return it."""

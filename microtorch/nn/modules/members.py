@@ -16,9 +16,7 @@ class Members(MutableMapping[str, Any]):
         self.module, self.kind = module, kind
 
     def __getitem__(self, name: str) -> Any:
-        if self.module._kinds.get(name) != self.kind:
-            raise KeyError(name)
-        return vars(self.module)[name]
+        return self.module._members[self.kind][name]
 
     def __setitem__(self, name: str, value: Any) -> None:
         self.module._register(self.kind, name, value)
@@ -29,10 +27,10 @@ class Members(MutableMapping[str, Any]):
         delattr(self.module, name)
 
     def __iter__(self) -> Iterator[str]:
-        return iter([name for name, kind in self.module._kinds.items() if kind == self.kind])
+        return iter(list(self.module._members[self.kind]))
 
     def __len__(self) -> int:
-        return list(self.module._kinds.values()).count(self.kind)
+        return len(self.module._members[self.kind])
 
     def __repr__(self) -> str:
         return repr(dict(self))

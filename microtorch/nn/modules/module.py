@@ -22,14 +22,17 @@ class Module:
     """The base of every layer and model. Assign layers and parameters in `__init__`, and define `forward`."""
 
     training: bool
-    # Members are ordinary attributes, which makes them quick to read. This says which they are, in order.
-    _kinds: dict[str, str]
+    # A member is an ordinary attribute, which is quick to read. `_register` also files it here, by kind and in order.
+    _members: dict[str, dict[str, Any]]
+    _children: dict[str, Any]  # _members["module"]
     _unsaved: set[str]  # the buffers that are not persistent
     _forward_pre_hooks: dict[int, Callable[..., Any]]
     _forward_hooks: dict[int, Callable[..., Any]]
 
     def __init__(self) -> None:
-        vars(self).update(training=True, _kinds={}, _unsaved=set(), _forward_pre_hooks={}, _forward_hooks={})
+        self.training, self._unsaved, self._forward_pre_hooks, self._forward_hooks = True, set(), {}, {}
+        self._children = {}
+        self._members = {"parameter": {}, "buffer": {}, "module": self._children}
 
     @property
     def __call__(self) -> Callable[..., Any]:
@@ -53,16 +56,13 @@ class Module:
     # Members
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if isinstance(value, Parameter):
-            self._register("parameter", name, value)
-        elif (kind := vars(self).get("_kinds", {}).get(name)) is not None and kind != "buffer":
-            self._register(kind, name, value)
-        elif isinstance(value, Module):
-            self._register("module", name, value)
-        elif kind is not None:
-            self._register(kind, name, value)
-        else:
+        kind = "parameter" if isinstance(value, Parameter) else self._kind_of(name)
+        if kind != "parameter" and isinstance(value, Module):
+            kind = "module"
+        if kind is None:
             object.__setattr__(self, name, value)
+        else:
+            self._register(kind, name, value)
 
     if TYPE_CHECKING:
 
@@ -70,29 +70,38 @@ class Module:
 
     def __delattr__(self, name: str) -> None:
         object.__delattr__(self, name)
-        self._kinds.pop(name, None)
+        self._unfile(name)
+
+    def _kind_of(self, name: str) -> str | None:
+        for kind, members in getattr(self, "_members", {}).items():
+            if name in members:
+                return kind
+        return None
+
+    def _unfile(self, name: str) -> None:
         self._unsaved.discard(name)
+        for members in self._members.values():
+            members.pop(name, None)
 
     def _register(self, kind: str, name: str, value: Any) -> None:
-        if "_kinds" not in vars(self):
+        if not hasattr(self, "_members"):
             raise AttributeError(f"cannot assign {name!r} before Module.__init__(): call super().__init__() first")
         required = {"parameter": Parameter, "buffer": Tensor, "module": Module}[kind]
         if value is not None and not isinstance(value, required):
             raise TypeError(
                 f"cannot assign a {type(value).__name__} as {kind} {name!r}: it takes a {required.__name__} or None"
             )
-        if self._kinds.get(name) != kind:
-            self._kinds.pop(name, None)
-            self._unsaved.discard(name)
-        self._kinds[name] = kind
-        vars(self)[name] = value
+        object.__setattr__(self, name, value)
+        if name not in self._members[kind]:
+            self._unfile(name)
+        self._members[kind][name] = value
 
     def _register_new(self, kind: str, name: str, value: Any) -> None:
         if not isinstance(name, str):
             raise TypeError(f"the name of a {kind} must be a string, not {name!r}")
         if not name or "." in name:
             raise KeyError(f"the name of a {kind} must not be empty or hold a dot, as {name!r} does")
-        if hasattr(self, name) and self._kinds.get(name) != kind:
+        if hasattr(self, name) and self._kind_of(name) != kind:
             raise KeyError(f"attribute {name!r} already exists")
         self._register(kind, name, value)
 
@@ -123,8 +132,7 @@ class Module:
 
     def _own(self, kind: str) -> list[tuple[str, Any]]:
         """The names and values of this module's members of one kind, leaving out those that are None."""
-        values = vars(self)
-        return [(name, values[name]) for name, its in self._kinds.items() if its == kind and values[name] is not None]
+        return [(name, value) for name, value in self._members[kind].items() if value is not None]
 
     # Walking the tree
 
@@ -193,11 +201,11 @@ class Module:
         """Switch layers such as dropout and batch norm to training, or with False to evaluation."""
         if not isinstance(mode, bool):
             raise ValueError(f"the training mode must be True or False, not {mode!r}")
-        values = vars(self)
-        values["training"] = mode
-        for name, kind in self._kinds.items():
-            if kind == "module" and values[name] is not None:
-                values[name].train(mode)
+        if self.training is not mode:
+            self.training = mode
+        for child in self._children.values():
+            if child is not None:
+                child.train(mode)
         return self
 
     def eval(self) -> Self:
@@ -265,7 +273,7 @@ class Module:
         for parameter, data, grad in parameters:
             parameter.data, parameter._grad = data, grad
         for module, name, buffer in buffers:
-            vars(module)[name] = buffer
+            setattr(module, name, buffer)
         return self
 
     def cpu(self) -> Self:

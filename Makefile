@@ -1,0 +1,30 @@
+# Each target sets up what it needs in a virtual environment.
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+
+.PHONY: demo test lint benchmark reference
+
+demo: $(VENV)/.examples
+	$(BIN)/python examples/apples_pears.py $(ARGS)
+
+test: $(VENV)/.test
+	$(BIN)/python -m pytest -n auto $(ARGS)
+
+lint: $(VENV)/.lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+benchmark: reference $(VENV)/.benchmarks
+	$(BIN)/python benchmarks/training.py $(ARGS)
+
+# PyTorch, for the tests and benchmarks that compare with it.
+reference: $(VENV)/.reference
+
+$(VENV)/.%: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable ".[$*]"
+	touch $@
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
