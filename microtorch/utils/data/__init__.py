@@ -1,0 +1,6 @@
+"""Data sets, and the `DataLoader` that serves them in batches."""
+
+from microtorch.utils.data.collate import *
+from microtorch.utils.data.dataloader import *
+from microtorch.utils.data.dataset import *
+from microtorch.utils.data.sampler import *
