@@ -1,0 +1,5 @@
+"""Probability distributions, with log-probabilities that gradients flow through."""
+
+from microtorch.distributions.categorical import Categorical as Categorical
+from microtorch.distributions.distribution import Distribution as Distribution
+from microtorch.distributions.normal import Normal as Normal
