@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from microtorch import creation
-from microtorch.arrays import devices
+from microtorch.arrays import Array, devices, memory
 from microtorch.engine.grad_mode import is_recording
 from microtorch.engine.tensor_base import wrap
 
@@ -86,15 +86,29 @@ def dlpack_device(tensor: Tensor) -> tuple[int, int]:
 def deepcopy(tensor: Tensor, memo: dict[int, Any]) -> Tensor:
     if not tensor.is_leaf:
         raise RuntimeError("only leaf tensors can be deep-copied: copy .detach() of this one, or use .clone()")
-    twin = memo[id(tensor)] = wrap(tensor._array.copy(), cls=type(tensor)).requires_grad_(tensor.requires_grad)
+    twin = memo[id(tensor)] = wrap(_copy_memory(tensor._array, memo), cls=type(tensor))
+    twin.requires_grad = tensor.requires_grad
     twin.__dict__.update(copying.deepcopy(attributes(tensor), memo))
     if getattr(tensor, "_copies_grad", True):
         twin._grad = copying.deepcopy(tensor._grad, memo)
     return twin
 
 
+def _copy_memory(array: Array, memo: dict[int, Any]) -> Array:
+    """A copy of `array`. Views that are copied together go on sharing memory, with the same strides."""
+    owner = memory.owner(array)
+    if array is owner:
+        return copying.deepcopy(array, memo)
+    if not (array.size and owner.flags.c_contiguous and owner.dtype == array.dtype):
+        return array.copy()
+    start = (memory.address(array) - memory.address(owner)) // array.itemsize
+    flat = copying.deepcopy(owner, memo).reshape(-1)
+    return devices.library_of(array).lib.stride_tricks.as_strided(flat[start:], array.shape, array.strides)
+
+
 def reduce(tensor: Tensor, protocol: Any) -> tuple[Any, ...]:
-    arguments = type(tensor), devices.to_host(tensor._array), tensor.device.type, tensor.requires_grad
+    array = np.require(devices.to_host(tensor._array), requirements="W")  # pickle would keep it read-only
+    arguments = type(tensor), array, tensor.device.type, tensor.requires_grad
     return rebuild, arguments, attributes(tensor) or None
 
 
