@@ -16,19 +16,40 @@ from microtorch.printing import set_printoptions as set_printoptions
 from microtorch.random import *
 from microtorch.tensor_types import *
 from microtorch.tensors import Tensor as Tensor
+from microtorch.unsupported import refusing as _refusing
 
 __version__ = "0.1.0"
 
 if _typing.TYPE_CHECKING:
+    from microtorch import accelerator as accelerator
     from microtorch import autograd as autograd
+    from microtorch import backends as backends
     from microtorch import cuda as cuda
+    from microtorch import distributions as distributions
     from microtorch import nn as nn
     from microtorch import optim as optim
     from microtorch import testing as testing
+    from microtorch import utils as utils
+    from microtorch.serialization import load as load
+    from microtorch.serialization import save as save
+    from microtorch.threads import get_num_threads as get_num_threads
+    from microtorch.threads import set_num_threads as set_num_threads
 else:
-    _LOADED_ON_FIRST_USE = ("autograd", "cuda", "distributions", "nn", "optim", "testing", "utils")
+    # These load on first use, which keeps `import microtorch` nearly as quick as `import numpy`.
+    _MODULES = ("accelerator", "autograd", "backends", "cuda", "distributions", "nn", "optim", "testing", "utils")
+    _FUNCTIONS = {
+        "load": "serialization",
+        "save": "serialization",
+        "get_num_threads": "threads",
+        "set_num_threads": "threads",
+    }
 
     def __getattr__(name: str) -> object:
-        if name in _LOADED_ON_FIRST_USE:
+        if name in _MODULES:
             return _importlib.import_module(f"microtorch.{name}")
-        raise AttributeError(f"module 'microtorch' has no attribute {name!r}")
+        if name in _FUNCTIONS:
+            return getattr(_importlib.import_module(f"microtorch.{_FUNCTIONS[name]}"), name)
+        return _refusing(__name__)(name)
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *_MODULES, *_FUNCTIONS})

@@ -111,6 +111,8 @@ def node_name(node: Node) -> str:
     """What PyTorch calls the node of the same computation."""
     if node.op is None:
         return "AccumulateGrad"
+    if node.op.name.endswith("Backward"):
+        return node.op.name
     if node.op.name == "copy_slices":
         return "CopySlices"
     name = _NODE_NAMES.get(node.op.name) or "".join(
@@ -123,4 +125,4 @@ def node_name(node: Node) -> str:
         name = ("Dot", "Mv", "Mm", "UnsafeView")[min(len(node.shape), 3)]
     elif name == "Subview":
         name = "Select" if node.edges and len(node.shape) < len(node.edges[0][0].shape) else "Slice"
-    return name if name.endswith("Backward") else f"{name}Backward{variant}"
+    return f"{name}Backward{variant}"

@@ -325,3 +325,213 @@ layer("BCELoss", lambda d: ((binary_weights(d, (p := pair(d, 0.05, 0.95))[0], "w
 layer("BCEWithLogitsLoss", lambda d: ((binary_weights(d, (p := pair(d))[0], "weight", "pos_weight"),), p))
 layer("NLLLoss", lambda d: ((a := class_loss(d))[2:], a[:2]))
 layer("CrossEntropyLoss", lambda d: ((a := class_loss(d, smoothing=True))[2:], a[:2]))
+
+# Convolution, pooling and padding
+
+
+def convolution(d, dims, transposed=False):
+    """An input, a weight, a bias and settings."""
+    groups, kernel = d.size(1, 2), [d.size(1, 3 if dims == 1 else 2) for _ in range(dims)]
+    ins, outs = d.size(1, 2), d.size(1, 2)
+    stride, dilation = (tuple(d.size(1, 2) for _ in range(dims)) for _ in range(2))
+    options = {
+        "stride": stride,
+        "padding": tuple(d.int(0, 1) for _ in range(dims)),
+        "dilation": dilation,
+        "groups": groups,
+    }
+    if transposed:
+        options["output_padding"] = tuple(d.int(0, max(pair) - 1) for pair in zip(stride, dilation))
+        space, filters = [3, d.size(3, 4)], (groups * ins, outs)
+    else:
+        space, filters = [gap * (size - 1) + d.size() for size, gap in zip(kernel, dilation)], (groups * outs, ins)
+        if d.int(0, 3) == 3:
+            options |= {"stride": 1, "padding": d.one("same", "valid")}
+    x = d.x((*d.one((2,), (1,), ()), groups * ins, *space))
+    return x, d.x((*filters, *kernel)), d.maybe(d.x((groups * outs,))), options
+
+
+def conv_layer(d, dims, transposed=False):
+    x, weight, bias, options = convolution(d, dims, transposed)
+    outs = weight.size(1) * options["groups"] if transposed else len(weight)
+    if not transposed and min(x.shape[-dims:]) > 2:
+        options["padding_mode"] = d.one("zeros", "reflect", "replicate", "circular")
+    return (x.size(-dims - 1), outs, tuple(weight.shape[2:]), options | {"bias": bias is not None}), x
+
+
+def pooling(d, dims, *flags, dilated=False):
+    kernel = tuple(d.size(2, 3) for _ in range(dims))
+    options = {"stride": d.one(None, 1, 2), "padding": d.int(0, 1)} | {flag: d.flag() for flag in ("ceil_mode", *flags)}
+    gap = d.size(1, 2) if dilated else 1
+    x = d.x((*d.one((2, 1), (2,)), *(gap * (size - 1) + d.size(2, 4) for size in kernel)))
+    return x, kernel, options | ({"dilation": gap} if dilated else {})
+
+
+functional("conv1d", lambda d: convolution(d, 1))
+functional("conv2d", lambda d: convolution(d, 2))
+functional("conv_transpose2d", lambda d: convolution(d, 2, transposed=True))
+functional("max_pool1d", lambda d: pooling(d, 1, "return_indices", dilated=True))
+functional("max_pool2d", lambda d: pooling(d, 2, "return_indices", dilated=True))
+functional("avg_pool2d", lambda d: pooling(d, 2, "count_include_pad"))
+functional("adaptive_avg_pool2d", lambda d: (d.x((2, d.size(1, 5), d.size(1, 5))), d.one(1, 2, (3, None), (2, 4))))
+functional(
+    "pad",
+    lambda d: (d.x(min_dims=2, min_side=2), [d.int(-1, 2) for _ in range(d.one(2, 4))], "constant", d.one(None, 1.5)),
+)
+functional(
+    "pad",
+    lambda d: (d.x((2, 3, 3)), [d.int(0, 2) for _ in range(d.one(2, 4))], d.one("reflect", "replicate", "circular")),
+    variant="edges",
+)
+
+layer("Conv1d", lambda d: conv_layer(d, 1))
+layer("Conv2d", lambda d: conv_layer(d, 2))
+layer("ConvTranspose2d", lambda d: conv_layer(d, 2, transposed=True))
+layer("MaxPool1d", lambda d: ((a := pooling(d, 1, dilated=True))[1:], a[0]))
+layer("MaxPool2d AvgPool2d", lambda d: ((a := pooling(d, 2))[1:], a[0]))
+layer("AdaptiveAvgPool2d", lambda d: ((d.size(),), d.x((1, 2, 4, 3))))
+
+# Normalisation, dropout and embedding
+
+
+def batch_norm_operands(d):
+    x = d.distinct((3, d.size(), *d.shape(0, 2, min_side=1)))
+    vector = x.shape[1:2]
+    return x, d.const(vector), d.const(vector, 0.5, 2), d.maybe(d.x(vector)), d.maybe(d.x(vector)), d.flag()
+
+
+functional(
+    "layer_norm",
+    lambda d: (
+        x := d.distinct(min_dims=1, min_side=2),
+        s := x.shape[d.int(0, x.ndim - 1) :],
+        d.maybe(d.x(s)),
+        d.maybe(d.x(s)),
+    ),
+)
+functional(
+    "batch_norm",
+    batch_norm_operands,
+    call=lambda lib, x, mean, var, *rest: lib.nn.functional.batch_norm(x, mean.clone(), var.clone(), *rest),
+)
+functional("normalize", lambda d: (x := d.distinct(min_dims=1, min_side=1), d.one(2, 1), d.dim(x)))
+functional("dropout", lambda d: (d.x(), d.one(0.3, 0.0, 1.0), d.one(True, True, False)))
+functional("dropout2d", lambda d: (d.x((2, 3, d.size(), 2)), 0.4))
+
+layer(
+    "LayerNorm",
+    lambda d: (
+        ((x := d.distinct(min_dims=1, min_side=2)).size(-1), {d.one("bias", "elementwise_affine"): d.flag()}),
+        x,
+    ),
+)
+layer(
+    "BatchNorm1d",
+    lambda d: (
+        (2, {"momentum": d.one(0.3, None), d.one("affine", "track_running_stats"): d.flag()}),
+        d.distinct(d.one((3, 2), (2, 2, 2))),
+    ),
+)
+layer("BatchNorm2d", lambda d: ((2,), d.distinct((2, 2, d.size(), 2))))
+layer(
+    "BatchNorm2d", lambda d: ((2,), d.x((2, 2, 1, 2))), call=lambda lib, n: lib.nn.BatchNorm2d(n).eval(), variant="eval"
+)
+layer("Dropout Dropout2d", lambda d: ((0.4,), d.x((2, 3, 1, 2))))
+layer("Embedding", lambda d: ((3, d.size()), d.ints(d.shape(), 0, 2)))
+
+# Recurrence and attention
+
+
+def sequence_layer(d, states, **extra):
+    layers, directions, batch = d.size(1, 2), d.size(1, 2), d.one((2,), (1,), ())
+    options = {"num_layers": layers, "bias": d.flag(), "batch_first": d.flag(), "bidirectional": directions == 2}
+    options |= extra | {"dropout": d.one(0.0, 0.3) if layers > 1 else 0.0}
+    steps = (d.size(),)
+    x = d.x((*(batch + steps if options["batch_first"] else steps + batch), 2))
+    state = tuple(d.x((layers * directions, *batch, 2)) for _ in range(states))
+    return (2, 2, options), (x, d.maybe(state if states == 2 else state[0]))
+
+
+def cell(d, states):
+    batch = d.one((2,), ())
+    state = tuple(d.x((*batch, 2)) for _ in range(states))
+    return (3, 2, d.flag()), (d.x((*batch, 3)), d.maybe(state if states == 2 else state[0]))
+
+
+def on_packed_input(lib, kind, bidirectional):
+    class Packed(lib.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.layer = getattr(lib.nn, kind)(2, 2, bidirectional=bidirectional)
+
+        def forward(self, x, lengths):
+            output, state = self.layer(lib.nn.utils.rnn.pack_padded_sequence(x, lengths, True, enforce_sorted=False))
+            return lib.nn.utils.rnn.pad_packed_sequence(output, True, 0.5)[0], state
+
+    return Packed()
+
+
+def attention_operands(d):
+    lead, queries, keys = d.one((2,), (1, 2), ()), d.size(), d.size()
+    options = d.one(
+        {},
+        {"is_causal": True},
+        {"attn_mask": d.mask((queries, keys))},
+        {"attn_mask": d.x((queries, keys))},
+        {"dropout_p": 0.3, "scale": 0.5},
+    )
+    return d.x((*lead, queries, 2)), d.x((*lead, keys, 2)), d.x((*lead, keys, 3)), options
+
+
+def visible_first(mask):
+    mask[..., 0] = False
+    return mask
+
+
+def multihead(d):
+    first, batch, width = d.flag(), d.one((2,), ()), d.one(4, 2)
+    query, key, value = (
+        d.x((*((*batch, n) if first else (n, *batch)), w)) for n, w in ((2, 4), (3, width), (3, width))
+    )
+    masks = {
+        "attn_mask": d.maybe(visible_first(d.mask((2, 3)))),
+        "key_padding_mask": d.maybe(visible_first(d.mask((*batch, 3)))),
+    }
+    settings = {"batch_first": first, "kdim": width, "vdim": width, "bias": d.flag(), "dropout": d.one(0.0, 0.3)}
+    return (4, 2, settings), (query, key, value, masks | {"need_weights": d.flag(), "average_attn_weights": d.flag()})
+
+
+def encoder(d):
+    settings = {"dropout": d.one(0.0, 0.2), "activation": "gelu", "batch_first": d.flag(), "norm_first": d.flag()}
+    return (4, 2, 2, settings), (
+        d.x((2, 2, 4)),
+        d.maybe(visible_first(d.mask((2, 2)))),
+        d.maybe(visible_first(d.mask((2, 2)))),
+    )
+
+
+layer("RNN", lambda d: sequence_layer(d, 1, nonlinearity=d.one("tanh", "relu")))
+layer("GRU", lambda d: sequence_layer(d, 1))
+layer("LSTM", lambda d: sequence_layer(d, 2))
+layer("RNNCell GRUCell", lambda d: cell(d, 1))
+layer("LSTMCell", lambda d: cell(d, 2))
+layer(
+    "LSTM",
+    lambda d: ((d.one("LSTM", "GRU"), d.flag()), (d.x((3, 3, 2)), [d.size() for _ in range(3)])),
+    call=on_packed_input,
+    variant="packed",
+)
+row(
+    "nn.utils.rnn.pad_sequence",
+    lambda d: ([d.x((d.size(), 2)) for _ in range(d.size())], d.flag(), 0.5, d.one("right", "left")),
+)
+functional("scaled_dot_product_attention", attention_operands)
+layer("MultiheadAttention", multihead)
+layer("TransformerEncoderLayer", encoder)
+layer(
+    "TransformerEncoder",
+    encoder,
+    call=lambda lib, *a, **k: lib.nn.TransformerEncoder(
+        lib.nn.TransformerEncoderLayer(*a, **k), 2, lib.nn.LayerNorm(4)
+    ),
+)

@@ -40,7 +40,7 @@ def values_and_gradients(library, make, arguments):
     library.autograd.backward(outputs, [out.new_tensor(weight) for out, weight in zip(outputs, weights)])
     leaves = [*tensors_in(arguments), *(function.parameters() if hasattr(function, "parameters") else ())]
     gradients = [library.zeros_like(leaf) if leaf.grad is None else leaf.grad for leaf in leaves]
-    state = function.state_dict() if hasattr(function, "state_dict") else None
+    state = (function.state_dict(), repr(function)) if hasattr(function, "state_dict") else None
     return result, plain({"result": result, "gradients": gradients, "state": state})
 
 

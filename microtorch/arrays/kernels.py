@@ -54,6 +54,12 @@ def _summation_into(shape: Shape, dtype: np.dtype, axes: Shape, result: Shape) -
         sums = sums.astype(dtype) if dtype == np.float16 else sums
         return sums if sums.shape == result else sums.reshape(result)
 
+    if dtype in _BLAS_FLOATS and len(axes) > 1 and axes[:2] == (0, 2):  # all but the channels, as batch norm sums
+        first, then = (
+            _summation(shape, dtype, (0,), False),
+            _summation_into(shape[1:], dtype, tuple(dim - 1 for dim in axes[1:]), result),
+        )
+        return lambda array: then(first(array))
     if dtype not in _BLAS_FLOATS or not axes or not 0 < length <= _LONGEST_BLAS_SUM or axes[-1] - axes[0] >= len(axes):
         return plainly
     before, after = math.prod(shape[: axes[0]]), math.prod(shape[axes[-1] + 1 :])
@@ -165,10 +171,17 @@ def zero_unless(array: Array, keep: Array) -> Array:
 
 def add_at(array: Array, index: tuple[Any, ...], values: Array) -> None:
     """`array[index] += values`, except that an element named several times receives every one of its values."""
-    if any(hasattr(part, "dtype") and part.dtype.kind != "b" for part in index):
-        devices.library_of(array).add.at(array, index, values)
-    else:
+    arrays = [part for part in index if hasattr(part, "dtype") and part.dtype.kind != "b"]
+    if not arrays:
         array[index] += values
+    elif type(array) is np.ndarray and len(arrays) == len(index) and array.flags.c_contiguous and array.size:
+        # `add.at` is some ten times quicker with one vector of positions than with anything else.
+        places = index[0] if len(index) == 1 else np.ravel_multi_index(index, array.shape[: len(index)], "wrap")
+        if (width := math.prod(array.shape[len(index) :])) > 1:
+            places = places.reshape(-1, 1).astype(np.int64, copy=False) * width + np.arange(width)
+        np.add.at(array.reshape(-1), places.reshape(-1), values.reshape(-1))
+    else:
+        devices.library_of(array).add.at(array, index, values)
 
 
 def check_range(

@@ -9,7 +9,7 @@ from __future__ import annotations
 import itertools
 import weakref
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from microtorch.arrays import Array
 
@@ -29,12 +29,9 @@ Rule: TypeAlias = tuple[int, Callable[..., Array], Callable[[Sequence[Any]], Seq
 class Op:
     """A kind of computation: its name and its derivative rules."""
 
-    all: ClassVar[weakref.WeakSet[Op]] = weakref.WeakSet()  # lets a test check that no rule goes unchecked
-
     def __init__(self, name: str, rules: Sequence[Rule] = (), saves_values: bool = False) -> None:
         self.name, self.rules = name, rules
         self.saves_values = saves_values  # if so, a backward pass frees its nodes
-        Op.all.add(self)
 
 
 class Node:

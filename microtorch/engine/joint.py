@@ -63,20 +63,25 @@ class Outlet(Node):
         flow.sums[hub][position] = grad
 
 
+def outlet(hub: Node, array: Array, position: int, count: int) -> Outlet:
+    """The node for output number `position` of the `count` that `hub` has."""
+    return Outlet(hub.op, array, [(hub, outlet, (position, count))])
+
+
 def attach(
     op: Op,
-    results: Sequence[TensorBase],
+    results: Sequence[Any],
     several: bool,
     inputs: list[Node | None],
     rule: Callable[..., Any],
     saved: Sequence[Any],
 ) -> None:
-    """Make a joint node the history of `results`."""
-    edges = [(parent, rule, saved) for parent in inputs if parent is not None]
-    node = JointNode(op, results[0]._array, edges, inputs)
+    """Make a joint node the history of `results`, in which None holds the place of an output with no gradient."""
+    node = None
     for position, result in enumerate(results):
-        if result._array.dtype.kind == "f":
-            result._node = Outlet(op, result._array, [(node, rule, (position, len(results)))]) if several else node
+        if result is not None and result._array.dtype.kind == "f":
+            node = node or JointNode(op, result._array, [(parent, rule, saved) for parent in inputs if parent], inputs)
+            result._node = outlet(node, result._array, position, len(results)) if several else node
 
 
 class JointOp(Op):

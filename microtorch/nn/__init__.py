@@ -1,9 +1,25 @@
 """Layers, losses and the `Module` that they are built on."""
 
+import typing as _typing
+
 from microtorch.nn import functional as functional
+from microtorch.nn import init as init
+from microtorch.nn import utils as utils
 from microtorch.nn.modules.activations import *
+from microtorch.nn.modules.attention import *
 from microtorch.nn.modules.containers import *
+from microtorch.nn.modules.convolution import *
+from microtorch.nn.modules.dropout import *
+from microtorch.nn.modules.embedding import *
 from microtorch.nn.modules.linear import *
 from microtorch.nn.modules.losses import *
 from microtorch.nn.modules.module import Module as Module
+from microtorch.nn.modules.normalization import *
+from microtorch.nn.modules.pooling import *
+from microtorch.nn.modules.recurrent import *
+from microtorch.nn.modules.transformer import *
 from microtorch.nn.parameter import Parameter as Parameter
+from microtorch.unsupported import refusing as _refusing
+
+if not _typing.TYPE_CHECKING:
+    __getattr__ = _refusing(__name__)

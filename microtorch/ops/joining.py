@@ -34,12 +34,19 @@ def _cat(dim: int, *arrays: Array) -> tuple[Array, Backward]:
 
 @linear_joint
 def _stack(dim: int, *arrays: Array) -> tuple[Array, Backward]:
-    count, new_axis = len(arrays), shapes.along(dim, None)
+    count = len(arrays)
 
     def backward(grad: Array, needed: list[bool]) -> list[Array]:
         return [None, *(grad[shapes.along(dim, position)] for position in range(count))]
 
-    return _concatenate([array[new_axis] for array in arrays], dim), backward
+    return _stacked(arrays, dim), backward
+
+
+def _stacked(arrays: Sequence[Array], dim: int) -> Array:
+    shape = arrays[0].shape
+    if dim >= len(shape):
+        return _concatenate([array[..., None] for array in arrays], dim)
+    return _concatenate(arrays, dim).reshape(*shape[:dim], len(arrays), *shape[dim:])
 
 
 def _concatenate(arrays: Sequence[Array], dim: int) -> Array:
@@ -51,6 +58,8 @@ def _concatenate(arrays: Sequence[Array], dim: int) -> Array:
 
 def cat(tensors: Sequence[Tensor], dim: int = 0, *, axis: int | None = None) -> Tensor:
     """Join tensors along a dimension that they have."""
+    if _are_arrays(tensors):
+        return _concatenate(tensors, dim)
     found = _shapes_of("cat", tensors, ValueError)
     if (0,) in found and any(len(shape) > 1 for shape in found):  # `tensor([])` may start a growing tensor of any shape
         joined = cat([tensor for tensor, shape in zip(tensors, found) if shape != (0,)], dim, axis=axis)
@@ -65,6 +74,8 @@ def cat(tensors: Sequence[Tensor], dim: int = 0, *, axis: int | None = None) -> 
 
 def stack(tensors: Sequence[Tensor], dim: int = 0, *, axis: int | None = None) -> Tensor:
     """Join tensors of one shape along a new dimension."""
+    if _are_arrays(tensors):
+        return _stacked(tensors, dim)
     found = _shapes_of("stack", tensors, RuntimeError)
     if len(set(found)) > 1:
         raise RuntimeError(f"stack expects each tensor to be equal size, but got {_distinct(found)}")
@@ -140,15 +151,20 @@ def _dimension(name: str, input: Tensor, dim: int, error: type[Exception] = Runt
     return dim, input.shape[dim]
 
 
+def _are_arrays(tensors: Sequence[Array]) -> bool:
+    """Whether this is a call from a rule or another op, whose arguments are known to fit."""
+    return on_arrays.get() and not isinstance(tensors[0], TensorBase)
+
+
 def _shapes_of(name: str, tensors: Sequence[Array], if_empty: type[Exception]) -> list[tuple[int, ...]]:
     if not isinstance(tensors, (tuple, list)):
         raise TypeError(f"{name} needs a list or tuple of tensors, not a {type(tensors).__name__}")
     if not tensors:
         raise if_empty(f"{name} needs at least one tensor")
     for tensor in tensors:
-        if not isinstance(tensor, TensorBase) and not on_arrays.get():
+        if not isinstance(tensor, TensorBase):
             raise errors.not_a_tensor(name, tensor)
-    return [(tensor._array if isinstance(tensor, TensorBase) else tensor).shape for tensor in tensors]
+    return [tensor._array.shape for tensor in tensors]
 
 
 def _distinct(found: list[tuple[int, ...]]) -> str:

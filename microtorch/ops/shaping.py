@@ -181,7 +181,7 @@ def clone(input: Tensor) -> Tensor:
 
 def contiguous(input: Tensor) -> Tensor:
     """This tensor if its elements lie in row-major order, or else a copy in which they do."""
-    return input if input._array.flags.c_contiguous else _clone(input, "C")
+    return input if array_of(input).flags.c_contiguous else _clone(input, "C")
 
 
 @op(input=lambda grad, dims: flip(grad, dims))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterable
 from typing import Any
 
 from microtorch.arrays.devices import DeviceLike
@@ -13,6 +14,14 @@ from microtorch.nn.parameter import Parameter
 from microtorch.tensors import Tensor
 
 __all__ = ["Linear", "Identity", "Flatten", "Unflatten"]
+
+
+def draw_uniformly(parameters: Iterable[Tensor | None], inputs: int) -> None:
+    """Fill each parameter from within 1 / sqrt(inputs) of zero, so that outputs start neither huge nor tiny."""
+    bound = 1 / math.sqrt(inputs) if inputs else 0
+    for parameter in parameters:
+        if parameter is not None:
+            parameter.detach().uniform_(-bound, bound)
 
 
 class Linear(Module):
@@ -29,10 +38,7 @@ class Linear(Module):
 
     def reset_parameters(self) -> None:
         """Draw the weight, then the bias, uniformly within 1 / sqrt(in_features) of zero."""
-        bound = 1 / math.sqrt(self.in_features) if self.in_features else 0
-        for parameter in (self.weight, self.bias):
-            if parameter is not None:
-                parameter.detach().uniform_(-bound, bound)
+        draw_uniformly([self.weight, self.bias], self.in_features)
 
     def forward(self, input: Tensor) -> Tensor:
         return F.linear(input, self.weight, self.bias)
@@ -62,7 +68,7 @@ class Flatten(Module):
         return input.flatten(self.start_dim, self.end_dim)
 
     def extra_repr(self) -> str:
-        return f"start_dim={self.start_dim}, end_dim={self.end_dim}"
+        return self._show("start_dim", "end_dim")
 
 
 class Unflatten(Module):
@@ -76,4 +82,4 @@ class Unflatten(Module):
         return input.unflatten(self.dim, self.unflattened_size)
 
     def extra_repr(self) -> str:
-        return f"dim={self.dim}, unflattened_size={self.unflattened_size}"
+        return self._show("dim", "unflattened_size")

@@ -302,6 +302,9 @@ class Module:
         """The settings to show when this module is printed."""
         return ""
 
+    def _show(self, *names: str) -> str:
+        return ", ".join(f"{name}={getattr(self, name)}" for name in names)
+
     def _child_lines(self) -> list[str]:
         return [f"({name}): {child!r}" for name, child in self._modules.items()]
 

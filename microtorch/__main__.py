@@ -1,0 +1,73 @@
+"""Run a PyTorch script on microtorch, unchanged:
+
+python -m microtorch script.py [ARGS ...]
+"""
+
+from __future__ import annotations
+
+import importlib
+import importlib.abc
+import importlib.util
+import runpy
+import sys
+from importlib.machinery import ModuleSpec
+from pathlib import Path
+from types import ModuleType, TracebackType
+from typing import Any
+
+from microtorch.unsupported import ADVICE
+
+
+class TorchAlias(importlib.abc.MetaPathFinder, importlib.abc.Loader):
+    """Answers `import torch.x` with the module `microtorch.x`."""
+
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
+        return importlib.util.spec_from_loader(name, self) if name.partition(".")[0] == "torch" else None
+
+    def exec_module(self, module: ModuleType) -> None:
+        name = module.__name__
+        try:
+            sys.modules[name] = importlib.import_module("micro" + name)
+        except ModuleNotFoundError as error:
+            if error.name != "micro" + name:
+                raise
+            raise ModuleNotFoundError(f"{name} is not offered. {ADVICE}", name=name) from None
+
+
+def is_about_microtorch(error: BaseException) -> bool:
+    """Whether `error` says that a name or an argument is missing from something of ours."""
+    if isinstance(error, ImportError):
+        return (error.name or "").startswith("microtorch")
+    if isinstance(error, AttributeError):
+        owner = error.obj if isinstance(error.obj, (type, ModuleType)) else type(error.obj)
+        return getattr(owner, "__module__", owner.__name__).startswith("microtorch")
+    return isinstance(error, TypeError) and "unexpected keyword argument" in str(error)
+
+
+def report(kind: type[BaseException], error: BaseException, traceback: TracebackType | None) -> None:
+    """Print an uncaught error from the script's first frame on, with a pointer if a part of PyTorch is missing."""
+    frames, ours = traceback, (main.__code__.co_filename, runpy.run_path.__code__.co_filename)
+    while frames is not None and frames.tb_frame.f_code.co_filename in ours:
+        frames = frames.tb_next
+    if is_about_microtorch(error) and ADVICE not in str(error):
+        error.add_note(f"If PyTorch has this, it is not offered here. {ADVICE}")
+    sys.__excepthook__(kind, error.with_traceback(frames), frames)
+
+
+def main() -> None:
+    if len(sys.argv) < 2 or sys.argv[1] in ("-h", "--help"):
+        print(__doc__, file=sys.stdout if len(sys.argv) > 1 else sys.stderr)
+        sys.exit(0 if len(sys.argv) > 1 else 2)
+    script = Path(sys.argv[1])
+    if not script.is_file():
+        sys.exit(f"microtorch: cannot run {str(script)!r}: there is no such file")
+    # The script sees what `python script.py` would show it.
+    del sys.argv[0]
+    sys.path[0] = str(script.resolve().parent)
+    sys.meta_path.insert(0, TorchAlias())
+    sys.excepthook = report
+    runpy.run_path(sys.argv[0], run_name="__main__")
+
+
+if __name__ == "__main__":
+    main()

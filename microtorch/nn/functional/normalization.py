@@ -1,0 +1,156 @@
+"""Normalisation layers.
+
+With z = (x - mean) / std, the gradient of x is (g - mean(g) - z * mean(g * z)) / std, where g is the gradient of z:
+whatever would only shift or stretch x is taken out.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from microtorch.arrays import Array, Shape, devices, dtypes, shapes
+from microtorch.arrays.quiet import quiet
+from microtorch.engine.arguments import composite
+from microtorch.engine.inplace import edit
+from microtorch.engine.joint import Backward, joint
+from microtorch.ops import rsqrt
+from microtorch.ops.reductions import mean_over, sum_over
+from microtorch.tensors import Tensor
+
+__all__ = ["layer_norm", "batch_norm", "normalize"]
+
+
+def _standardized(input: Array, axes: Shape, eps: float) -> tuple[Array, Array, Array, Array]:
+    """z, 1 / std, the mean and the variance."""
+    mean = mean_over(input, axes, True)
+    centred = input - mean
+    variance = mean_over(centred * centred, axes, True)
+    inverse_std = rsqrt(variance + eps)
+    return centred * inverse_std, inverse_std, mean, variance
+
+
+def _affine(z: Array, weight: Array, bias: Array) -> Array:
+    scaled = z * (1 if weight is None else weight)  # never z itself, which the backward function keeps
+    return scaled if bias is None else scaled + bias
+
+
+@joint
+def _layer_norm(input: Array, weight: Array, bias: Array, axes: Shape, eps: float) -> tuple[Array, Backward]:
+    z, inverse_std, _, _ = _standardized(input, axes, eps)
+
+    def backward(grad: Array, needed: list[bool]) -> list[Array]:
+        g = grad if weight is None else grad * weight
+        return [(g - mean_over(g, axes, True) - z * mean_over(g * z, axes, True)) * inverse_std, grad * z, grad]
+
+    return _affine(z, weight, bias), backward
+
+
+@composite
+def layer_norm(
+    input: Tensor,
+    normalized_shape: Sequence[int],
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    eps: float = 1e-5,
+) -> Tensor:
+    """Standardise each sample over its last dimensions, `normalized_shape`; then scale and shift."""
+    shape, ndim = shapes.ints([normalized_shape]), input._array.ndim
+    if not shape or input._array.shape[-len(shape) :] != shape:
+        raise RuntimeError(f"layer_norm over {list(shape)} needs an input that ends so, not {list(input.shape)}")
+    if input.dtype is dtypes.float16:  # its variance would overflow
+        return layer_norm(input.float(), shape, _widened(weight), _widened(bias), eps).half()
+    _check("layer_norm", input, shape, weight, bias)
+    return _layer_norm(input.contiguous(), weight, bias, tuple(range(ndim - len(shape), ndim)), eps)
+
+
+@joint
+def _batch_norm(
+    input: Array, weight: Array, bias: Array, eps: float, statistics: list[Array]
+) -> tuple[Array, Backward]:
+    axes = (0, *range(2, input.ndim))
+    count = shapes.count(input.shape, axes)
+    z, inverse_std, mean, variance = _standardized(input, axes, eps)
+    statistics[:] = mean, variance
+    scale, shift = _by_channel(input, weight), _by_channel(input, bias)
+
+    def backward(grad: Array, needed: list[bool]) -> list[Array]:
+        for_bias, for_weight = sum_over(grad, axes, True), sum_over(grad * z, axes, True)
+        gain = inverse_std if scale is None else inverse_std * scale
+        return [
+            (grad - for_bias / count - z * (for_weight / count)) * gain,
+            for_weight.reshape(-1),
+            for_bias.reshape(-1),
+        ]
+
+    return _affine(z, scale, shift), backward
+
+
+@composite
+def batch_norm(
+    input: Tensor,
+    running_mean: Tensor | None,
+    running_var: Tensor | None,
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    training: bool = False,
+    momentum: float = 0.1,
+    eps: float = 1e-5,
+) -> Tensor:
+    """Standardise each channel: in training by the batch's statistics, which update the running ones; else by those."""
+    shape = input._array.shape
+    if len(shape) < 2:
+        raise ValueError(f"batch_norm needs [batch, channels, ...], not shape {list(shape)}")
+    _check("batch_norm", input, shape[1:2], running_mean, running_var, weight, bias)
+    if not training:
+        if running_mean is None or running_var is None:
+            raise RuntimeError("batch_norm needs running_mean and running_var unless it is training")
+        scale = _affine(rsqrt(running_var + eps), weight, None)
+        return _affine((input - _by_channel(input, running_mean)), _by_channel(input, scale), _by_channel(input, bias))
+
+    count = input._array.size // max(shape[1], 1)
+    if count == 1:
+        raise ValueError(f"batch norm needs more than 1 value per channel to train, but got shape {list(shape)}")
+    statistics: list[Array] = []
+    operands = tuple(map(_widened, (input, weight, bias))) if input.dtype is dtypes.float16 else (input, weight, bias)
+    result = _batch_norm(*operands, eps, statistics)
+    if count:
+        quiet().run(_follow, running_mean, statistics[0], momentum, momentum)
+        quiet().run(_follow, running_var, statistics[1], momentum, momentum * count / (count - 1))  # the unbiased one
+    return result if operands[0] is input else result.half()
+
+
+def _follow(running: Tensor | None, batch: Array, momentum: float, share: float) -> None:
+    if running is not None:
+        values = edit(running)
+        values *= 1 - momentum
+        values += share * batch.reshape(-1)
+
+
+@composite
+def normalize(input: Tensor, p: float = 2.0, dim: int = 1, eps: float = 1e-12) -> Tensor:
+    """Scale to unit p-norm along `dim`."""
+    return input / input.norm(p, dim, True).clamp(min=eps)
+
+
+def _by_channel(input: Array, vector: Array) -> Array:
+    return vector if vector is None or input.ndim == 2 else vector.reshape(-1, *[1] * (input.ndim - 2))
+
+
+def _widened(tensor: Tensor | None) -> Tensor | None:
+    return None if tensor is None else tensor.float()
+
+
+def _check(name: str, input: Tensor, shape: Shape, *others: Tensor | None) -> None:
+    array = input._array
+    dtypes.require_floating(name, array, NotImplementedError)
+    for other in others:
+        if other is None:
+            continue
+        if other._array.shape != shape:
+            raise RuntimeError(
+                f"{name}: an input of {list(array.shape)} needs parameters of {list(shape)}, not {list(other.shape)}"
+            )
+        if other._array.dtype != array.dtype:
+            raise dtypes.mismatch(name, array, other._array)
+        if type(other._array) is not type(array):
+            raise devices.mismatch(name)

@@ -1,0 +1,136 @@
+"""Pooling. Built from indexing, convolution and means, it needs no derivatives of its own."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from microtorch.arrays import devices, windows
+from microtorch.arrays.windows import Windows
+from microtorch.creation import tensor
+from microtorch.engine.adjoints import pick
+from microtorch.engine.arguments import composite
+from microtorch.engine.tensor_base import wrap
+from microtorch.nn.functional.convolution import Sizes, conv2d, each, fitting
+from microtorch.nn.functional.padding import pad
+from microtorch.ops import stack
+from microtorch.tensors import Tensor
+
+__all__ = ["max_pool1d", "max_pool2d", "avg_pool2d", "adaptive_avg_pool2d"]
+
+
+@composite
+def max_pool1d(
+    input: Tensor,
+    kernel_size: Sizes,
+    stride: Sizes | None = None,
+    padding: Sizes = 0,
+    dilation: Sizes = 1,
+    ceil_mode: bool = False,
+    return_indices: bool = False,
+) -> Any:
+    """The largest element of each window along the last dimension."""
+    return _max_pool(
+        input, _layout("max_pool1d", 1, input, kernel_size, stride, padding, dilation, ceil_mode), return_indices
+    )
+
+
+@composite
+def max_pool2d(
+    input: Tensor,
+    kernel_size: Sizes,
+    stride: Sizes | None = None,
+    padding: Sizes = 0,
+    dilation: Sizes = 1,
+    ceil_mode: bool = False,
+    return_indices: bool = False,
+) -> Any:
+    """The largest element of each window over the last two dimensions. `stride` defaults to `kernel_size`."""
+    return _max_pool(
+        input, _layout("max_pool2d", 2, input, kernel_size, stride, padding, dilation, ceil_mode), return_indices
+    )
+
+
+def _max_pool(input: Tensor, layout: Windows, return_indices: bool) -> Any:
+    array, dims = input._array, len(layout.space)
+    places = windows.argmax(array, layout)
+    starts = devices.library_of(array).arange(0, array.size, math.prod(layout.space))
+    result = pick(input.reshape(-1), (places + starts.reshape(array.shape[:-dims] + (1,) * dims),))
+    return (result, wrap(places)) if return_indices else result
+
+
+@composite
+def avg_pool2d(
+    input: Tensor,
+    kernel_size: Sizes,
+    stride: Sizes | None = None,
+    padding: Sizes = 0,
+    ceil_mode: bool = False,
+    count_include_pad: bool = True,
+    divisor_override: int | None = None,
+) -> Tensor:
+    """The mean of each window over the last two dimensions. `stride` defaults to `kernel_size`."""
+    layout = _layout("avg_pool2d", 2, input, kernel_size, stride, padding, 1, ceil_mode)
+    if divisor_override == 0:
+        raise RuntimeError("avg_pool2d: divisor_override must not be zero")
+    planes = input.reshape(math.prod(input.shape[:-2]), 1, *layout.space)
+    if layout.after != layout.before:
+        planes = pad(planes, (0, layout.after[1] - layout.before[1], 0, layout.after[0] - layout.before[0]))
+    sums = conv2d(planes, input.new_ones(1, 1, *layout.kernel), None, layout.stride, layout.before)
+    lengths = []
+    for size, kernel, step, margin, count in zip(
+        layout.space, layout.kernel, layout.stride, layout.before, layout.count
+    ):
+        starts, counted = np.arange(count) * step - margin, margin if count_include_pad else 0
+        lengths.append(np.minimum(starts + kernel, size + counted) - np.maximum(starts, -counted))
+    divisor = divisor_override or tensor(np.outer(*lengths), dtype=input.dtype, device=input.device)
+    return sums.reshape(*input.shape[:-2], *layout.count) / divisor
+
+
+@composite
+def adaptive_avg_pool2d(input: Tensor, output_size: int | Sequence[int | None]) -> Tensor:
+    """Means over windows chosen to give `output_size`. None keeps a dimension as it is."""
+    wanted = (output_size, output_size) if isinstance(output_size, int) else tuple(output_size)
+    if input.ndim not in (3, 4) or len(wanted) != 2 or 0 in input.shape[-2:] or any((n or 0) < 0 for n in wanted):
+        raise RuntimeError(f"adaptive_avg_pool2d cannot pool shape {list(input.shape)} to {output_size}")
+    for dim, count in ((-1, wanted[1]), (-2, wanted[0])):
+        size = input.size(dim)
+        count = size if count is None else count
+        if count == 0 or size % count == 0:
+            input = input.narrow(dim, 0, size if count else 0).unflatten(dim, (count, size // (count or 1))).mean(dim)
+        else:
+            spans = [(at * size // count, -(-(at + 1) * size // count)) for at in range(count)]
+            input = stack([input.narrow(dim, start, end - start).mean(dim) for start, end in spans], dim)
+    return input
+
+
+def _layout(
+    name: str,
+    dims: int,
+    input: Tensor,
+    kernel_size: Sizes,
+    stride: Sizes | None,
+    padding: Sizes,
+    dilation: Sizes,
+    ceil_mode: bool,
+) -> Windows:
+    if input.ndim not in (dims + 1, dims + 2):
+        raise RuntimeError(
+            f"{name} needs [batch, channels, {dims} more] or [channels, {dims} more], not {list(input.shape)}"
+        )
+    kernel, before = each(dims, kernel_size, "kernel_size"), each(dims, padding, "padding", 0)
+    if any(margin > size // 2 for margin, size in zip(before, kernel)):
+        raise RuntimeError(f"{name}: padding {before} must be at most half of the kernel size {kernel}")
+    strides = kernel if stride is None or stride in ((), []) else each(dims, stride, "stride")
+    layout = Windows(input._array.shape[-dims:], kernel, strides, each(dims, dilation, "dilation"), before, before)
+    if ceil_mode:  # a last, partial window counts, unless it would start in the padding
+        after = []
+        for size, width, step, gap, margin in zip(*layout[:5]):
+            reach = gap * (width - 1) + 1
+            last = min(-(-(size + 2 * margin - reach) // step), (size + margin - 1) // step)
+            after.append(max(margin, last * step + reach - size - margin))
+        layout = layout._replace(after=tuple(after))
+    return fitting(name, layout)

@@ -1,0 +1,130 @@
+"""Recurrent layers, each a single op over a whole sequence [steps, batch, width].
+
+Only what depends on the previous step is done in a loop. Backwards, that is carrying the gradient of the state from
+step to step ("backpropagation through time"); each gate's local slope is worked out for all steps beforehand.
+Gates are kept as [gate, batch, width], so that each is one block of memory.
+"""
+
+from __future__ import annotations
+
+from microtorch.arrays import Array
+from microtorch.engine.adjoints import spread
+from microtorch.engine.joint import Backward, joint
+from microtorch.ops import cat, relu, sigmoid, stack, tanh
+from microtorch.ops.products import outer_sum, product
+from microtorch.ops.shaping import contiguous, rows
+
+
+def _by_gate(weight: Array, gates: int) -> Array:
+    """[gates * width, inputs] as [gate, inputs, width]."""
+    return contiguous(weight.reshape(gates, len(weight) // gates, weight.shape[1]).swapaxes(1, 2))
+
+
+def _input_terms(input: Array, weight: Array, bias: Array, gates: int) -> Array:
+    """What the input adds to each gate, as [step, gate, batch, width]."""
+    terms, width = rows(input) @ _by_gate(weight, gates), len(weight) // gates
+    if bias is not None:
+        terms = terms + bias.reshape(gates, 1, width)
+    return terms.reshape(gates, *input.shape[:2], width).swapaxes(0, 1)
+
+
+def _both(b_ih: Array, b_hh: Array) -> Array:
+    return None if b_ih is None else b_ih + b_hh
+
+
+def _shared_gradients(
+    input: Array, states: Array, w_ih: Array, from_input: Array, from_state: Array, needed: list[bool]
+) -> list[Array]:
+    """The gradients of the input, weights and biases, from those of the terms that input and state add to the gates."""
+    for_input = product(from_input, w_ih) if needed[0] else None
+    return [for_input, outer_sum(from_input, input), outer_sum(from_state, states), from_input, from_state]
+
+
+@joint
+def rnn(
+    input: Array, w_ih: Array, w_hh: Array, b_ih: Array, b_hh: Array, h: Array, rectified: bool
+) -> tuple[Array, Backward]:
+    """h = tanh(W x + U h + b), or with relu. Returns every h."""
+    recurrent, states = _by_gate(w_hh, 1)[0], [h]
+    for term in _input_terms(input, w_ih, _both(b_ih, b_hh), 1)[:, 0]:
+        states.append((relu if rectified else tanh)(term + product(states[-1], recurrent)))
+
+    def backward(grad: Array, needed: list[bool]) -> list[Array]:
+        every = stack(states)
+        slopes, carried, steps = every[1:] > 0 if rectified else 1 - every[1:] * every[1:], 0, []
+        for step in reversed(range(len(input))):
+            steps.append((grad[step] + carried) * slopes[step])
+            carried = product(steps[-1], w_hh)
+        for_gates = stack(steps[::-1])
+        return [*_shared_gradients(input, every[:-1], w_ih, for_gates, for_gates, needed), carried]
+
+    return stack(states[1:]), backward
+
+
+@joint
+def gru(input: Array, w_ih: Array, w_hh: Array, b_ih: Array, b_hh: Array, h: Array) -> tuple[Array, Backward]:
+    """With gates r and z, and the candidate n = tanh(W x + r * (U h)): h = n + z * (h - n). Returns every h."""
+    batch, width = h.shape
+    recurrent, states, kept = _by_gate(w_hh, 3), [h], []
+    offset = None if b_hh is None else spread(b_hh.reshape(3, 1, width), (3, batch, width))
+    for term in _input_terms(input, w_ih, b_ih, 3):
+        memory = h @ recurrent if offset is None else h @ recurrent + offset
+        gates = sigmoid(term[:2] + memory[:2])
+        n = tanh(term[2] + gates[0] * memory[2])
+        h = n + gates[1] * (h - n)
+        states.append(h)
+        kept.append((gates[0], gates[1], n, memory[2]))
+
+    def backward(grad: Array, needed: list[bool]) -> list[Array]:
+        previous, (r, z, n, recalled) = stack(states[:-1]), map(stack, zip(*kept))
+        # dh / d(what goes into each gate)
+        to_n = (1 - z) * (1 - n * n)
+        to_r, to_z = to_n * recalled * (r * (1 - r)), (previous - n) * (z * (1 - z))
+        slopes, carried, totals, steps = stack([to_r, to_z, to_n * r], 2), 0, [], []
+        for step in reversed(range(len(input))):
+            totals.append(total := grad[step] + carried)
+            steps.append((slopes[step] * total[:, None]).reshape(batch, 3 * width))
+            carried = product(steps[-1], w_hh) + total * z[step]
+        from_state = stack(steps[::-1])
+        from_input = cat([from_state[..., : 2 * width], stack(totals[::-1]) * to_n], 2)
+        return [*_shared_gradients(input, previous, w_ih, from_input, from_state, needed), carried]
+
+    return stack(states[1:]), backward
+
+
+@joint
+def lstm(
+    input: Array, w_ih: Array, w_hh: Array, b_ih: Array, b_hh: Array, h: Array, c: Array
+) -> tuple[Array, Backward]:
+    """With gates i, f and o, and the candidate g: c = f * c + i * g; h = o * tanh(c). Returns every h, and the last c."""
+    batch, width = h.shape
+    recurrent, states, kept = _by_gate(w_hh, 4), [h], []
+    for term in _input_terms(input, w_ih, _both(b_ih, b_hh), 4):
+        total = h @ recurrent + term
+        gates, g, before = sigmoid(total), tanh(total[2]), c
+        c = gates[1] * c + gates[0] * g
+        squashed = tanh(c)
+        h = gates[3] * squashed
+        states.append(h)
+        kept.append((gates[0], gates[1], g, gates[3], before, squashed))
+
+    def backward(grads: list[Array], needed: list[bool]) -> list[Array]:
+        grad, for_c = grads
+        i, f, g, o, before, squashed = map(stack, zip(*kept))
+        # dc / d(what goes into i, f and g), dh / d(what goes into o), and dh / dc
+        slopes = stack([g * (i * (1 - i)), before * (f * (1 - f)), i * (1 - g * g), squashed * (o * (1 - o))], 2)
+        slopes, to_c, carried, steps = (
+            slopes.reshape(len(input), batch, 4 * width),
+            o * (1 - squashed * squashed),
+            0,
+            [],
+        )
+        for step in reversed(range(len(input))):
+            for_h = grad[step] + carried
+            for_c = for_c + for_h * to_c[step]
+            steps.append(slopes[step] * cat([for_c, for_c, for_c, for_h], 1))
+            carried, for_c = product(steps[-1], w_hh), for_c * f[step]
+        for_gates = stack(steps[::-1])
+        return [*_shared_gradients(input, stack(states[:-1]), w_ih, for_gates, for_gates, needed), carried, for_c]
+
+    return (stack(states[1:]), c), backward

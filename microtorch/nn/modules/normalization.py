@@ -1,0 +1,127 @@
+"""Normalisation layers."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from microtorch.arrays import Shape, shapes
+from microtorch.arrays.devices import DeviceLike
+from microtorch.creation import DType, ones, tensor, zeros
+from microtorch.engine.inplace import edit
+from microtorch.nn import functional as F
+from microtorch.nn.modules.module import Module
+from microtorch.nn.parameter import Parameter
+from microtorch.tensors import Tensor
+
+__all__ = ["LayerNorm", "BatchNorm1d", "BatchNorm2d"]
+
+
+class _Norm(Module):
+    def _add_scale_and_shift(self, shape: Shape, scale: bool, shift: bool, device: DeviceLike, dtype: DType) -> None:
+        self.register_parameter("weight", Parameter(ones(shape, device=device, dtype=dtype)) if scale else None)
+        self.register_parameter("bias", Parameter(zeros(shape, device=device, dtype=dtype)) if shift else None)
+
+    def reset_parameters(self) -> None:
+        """Go back to scaling by 1 and shifting by 0."""
+        for parameter, value in ((self.weight, 1), (self.bias, 0)):
+            if parameter is not None:
+                parameter.detach().fill_(value)
+
+
+class LayerNorm(_Norm):
+    """Standardises each sample over its last dimensions, then applies a learned scale and shift."""
+
+    def __init__(
+        self,
+        normalized_shape: int | Sequence[int],
+        eps: float = 1e-5,
+        elementwise_affine: bool = True,
+        bias: bool = True,
+        device: DeviceLike = None,
+        dtype: DType = None,
+    ) -> None:
+        super().__init__()
+        self.normalized_shape, self.eps, self.elementwise_affine = (
+            shapes.ints([normalized_shape]),
+            eps,
+            elementwise_affine,
+        )
+        self._add_scale_and_shift(self.normalized_shape, elementwise_affine, elementwise_affine and bias, device, dtype)
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.layer_norm(input, self.normalized_shape, self.weight, self.bias, self.eps)
+
+    def extra_repr(self) -> str:
+        return f"{self.normalized_shape}, {self._show('eps', 'elementwise_affine')}, bias={self.bias is not None}"
+
+
+class _BatchNorm(_Norm):
+    _input_dims: Shape
+
+    def __init__(
+        self,
+        num_features: int,
+        eps: float = 1e-5,
+        momentum: float | None = 0.1,
+        affine: bool = True,
+        track_running_stats: bool = True,
+        device: DeviceLike = None,
+        dtype: DType = None,
+        *,
+        bias: bool = True,
+    ) -> None:
+        super().__init__()
+        self.num_features, self.eps, self.momentum = num_features, eps, momentum
+        self.affine, self.track_running_stats = affine, track_running_stats
+        self._add_scale_and_shift((num_features,), affine, affine and bias, device, dtype)
+        statistics = {
+            "running_mean": zeros(num_features, device=device, dtype=dtype),
+            "running_var": ones(num_features, device=device, dtype=dtype),
+            "num_batches_tracked": tensor(0, device=device),
+        }
+        for name, buffer in statistics.items():
+            self.register_buffer(name, buffer if track_running_stats else None)
+
+    def reset_running_stats(self) -> None:
+        """Forget the batches seen so far."""
+        for name, buffer in self.named_buffers():
+            buffer.fill_(name == "running_var")
+
+    def reset_parameters(self) -> None:
+        """Go back to scaling by 1 and shifting by 0, and forget the batches seen so far."""
+        super().reset_parameters()
+        self.reset_running_stats()
+
+    def forward(self, input: Tensor) -> Tensor:
+        if input.ndim not in self._input_dims:
+            raise ValueError(
+                f"{type(self).__name__} needs {' or '.join(map(str, self._input_dims))} dimensions, not shape {list(input.shape)}"
+            )
+        tracking = self.training and self.track_running_stats and self.running_mean is not None
+        mean, var = (self.running_mean, self.running_var) if tracking or not self.training else (None, None)
+        momentum = self.momentum
+        if momentum is None:  # a plain average over all batches
+            momentum = 1 / (self.num_batches_tracked.item() + 1) if tracking else 0
+        result = F.batch_norm(
+            input, mean, var, self.weight, self.bias, self.training or mean is None, momentum, self.eps
+        )
+        if tracking:
+            count = edit(self.num_batches_tracked)
+            count += 1
+        return result
+
+    def extra_repr(self) -> str:
+        settings = self._show("eps", "momentum", "affine")
+        return f"{self.num_features}, {settings}, bias={self.bias is not None}, {self._show('track_running_stats')}"
+
+
+class BatchNorm1d(_BatchNorm):
+    """Standardises each feature of [batch, features] or [batch, features, length] over the batch."""
+
+    _input_dims = (2, 3)
+
+
+class BatchNorm2d(_BatchNorm):
+    """Standardises each channel of [batch, channels, height, width] over the batch."""
+
+    _input_dims = (4,)

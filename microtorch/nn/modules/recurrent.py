@@ -1,0 +1,278 @@
+"""Recurrent layers: stacking, the two directions, packed sequences, and single steps."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+from microtorch import unsupported
+from microtorch.arrays import dtypes, errors
+from microtorch.arrays.devices import DeviceLike
+from microtorch.creation import DType, empty
+from microtorch.nn.functional import dropout, recurrence
+from microtorch.nn.functional.noise import is_active
+from microtorch.nn.modules.linear import draw_uniformly
+from microtorch.nn.modules.module import Module
+from microtorch.nn.parameter import Parameter
+from microtorch.nn.utils.rnn import PackedSequence
+from microtorch.ops import cat, stack
+from microtorch.tensors import Tensor
+
+__all__ = ["RNN", "GRU", "LSTM", "RNNCell", "GRUCell", "LSTMCell"]
+
+State = list[Tensor]  # [h], or [h, c] for an LSTM
+_GATES = {"RNN": 1, "GRU": 3, "LSTM": 4}
+_WEIGHTS = ("weight_ih", "weight_hh", "bias_ih", "bias_hh")
+
+
+class _Recurrent(Module):
+    mode: str
+    nonlinearity = "tanh"
+
+    def __init__(self, input_size: int, hidden_size: int, bias: bool) -> None:
+        super().__init__()
+        if hidden_size < 1:
+            raise ValueError(f"hidden_size must be greater than zero, not {hidden_size}")
+        self.input_size, self.hidden_size, self.bias = input_size, hidden_size, bias
+
+    def _add_weights(self, suffix: str, input_size: int, device: DeviceLike, dtype: DType) -> None:
+        rows = _GATES[self.mode] * self.hidden_size
+        sizes = [(rows, input_size), (rows, self.hidden_size), *[(rows,), (rows,)] * self.bias]
+        for name, size in zip(_WEIGHTS, sizes):
+            setattr(self, name + suffix, Parameter(empty(size, device=device, dtype=dtype)))
+
+    def reset_parameters(self) -> None:
+        """Draw every parameter uniformly within 1 / sqrt(hidden_size) of zero."""
+        draw_uniformly(self.parameters(), self.hidden_size)
+
+    def _run(self, suffix: str, input: Tensor, state: State) -> tuple[Tensor, State]:
+        """One layer, forwards over [steps, batch, width]: every output, and the last state."""
+        weights = [getattr(self, name + suffix, None) for name in _WEIGHTS]
+        dtypes.require_same(self.mode, input._array, weights[0]._array, *(part._array for part in state))  # type: ignore[union-attr]
+        if self.mode == "LSTM":
+            outputs, cell = recurrence.lstm(input, *weights, *state)
+            return outputs, [outputs[-1], cell]
+        if self.mode == "GRU":
+            outputs = recurrence.gru(input, *weights, *state)
+        else:
+            outputs = recurrence.rnn(input, *weights, *state, self.nonlinearity == "relu")
+        return outputs, [outputs[-1]]
+
+    def _initial_state(self, hx: Any, input: Tensor, shape: Sequence[int]) -> State:
+        if input.size(-1) != self.input_size:
+            raise RuntimeError(
+                f"{self.mode}: the input's last size must be input_size={self.input_size}, but it is {list(input.shape)}"
+            )
+        count = 2 if self.mode == "LSTM" else 1
+        state = [input.new_zeros(shape)] * count if hx is None else [hx] if count == 1 else list(hx)
+        if len(state) != count or any(not isinstance(part, Tensor) or part.shape != tuple(shape) for part in state):
+            got = [list(getattr(part, "shape", ())) for part in state]
+            raise RuntimeError(
+                f"{self.mode}: expected a hidden state of {count} tensor(s) of shape {list(shape)}, got {got}"
+            )
+        return state
+
+    def _require_dims(self, input: Any, *allowed: int) -> None:
+        if not isinstance(input, Tensor):
+            raise errors.not_a_tensor(self.mode, input)
+        if input.ndim not in allowed:
+            raise ValueError(
+                f"{type(self).__name__} needs {allowed[0]} or {allowed[1]} dimensions, not shape {list(input.shape)}"
+            )
+
+    def _unusual(self, **usual: Any) -> str:
+        names = [name for name, value in usual.items() if getattr(self, name) != value]
+        return ", ".join([f"{self.input_size}, {self.hidden_size}", *map(self._show, names)])
+
+
+class RNNBase(_Recurrent):
+    """What `RNN`, `GRU` and `LSTM` share."""
+
+    def __init__(
+        self,
+        input_size: int,
+        hidden_size: int,
+        num_layers: int = 1,
+        bias: bool = True,
+        batch_first: bool = False,
+        dropout: float = 0.0,
+        bidirectional: bool = False,
+        proj_size: int = 0,
+        device: DeviceLike = None,
+        dtype: DType = None,
+    ) -> None:
+        super().__init__(input_size, hidden_size, bias)
+        if proj_size:
+            raise unsupported.setting(self.mode, "proj_size", proj_size)
+        if num_layers < 1:
+            raise ValueError(f"num_layers must be greater than zero, not {num_layers}")
+        is_active(dropout, True)  # refuses a bad probability now
+        self.num_layers, self.batch_first, self.dropout, self.bidirectional = (
+            num_layers,
+            batch_first,
+            float(dropout),
+            bidirectional,
+        )
+        for layer in range(num_layers):
+            for suffix in self._suffixes(layer):
+                self._add_weights(suffix, hidden_size * (1 + bidirectional) if layer else input_size, device, dtype)
+        self.reset_parameters()
+
+    def _suffixes(self, layer: int) -> list[str]:
+        return [f"_l{layer}", f"_l{layer}_reverse"] if self.bidirectional else [f"_l{layer}"]
+
+    def flatten_parameters(self) -> None:
+        """Do nothing: PyTorch needs this for cuDNN."""
+
+    def forward(self, input: Any, hx: Any = None) -> tuple[Any, Any]:
+        """Return the last layer's output at every step, and every layer's final state."""
+        depth = self.num_layers * (1 + self.bidirectional)
+        if isinstance(input, PackedSequence):
+            sizes = input.batch_sizes.tolist()
+            state = self._initial_state(hx, input.data, (depth, sizes[0], self.hidden_size))
+            if input.sorted_indices is not None:
+                state = [part[:, input.sorted_indices] for part in state]
+            data, state = self._layers(input.data, state, sizes)
+            if input.unsorted_indices is not None:
+                state = [part[:, input.unsorted_indices] for part in state]
+            output: Any = input._replace(data=data)
+        else:
+            self._require_dims(input, 2, 3)
+            batched = input.ndim == 3
+            steps = input[:, None] if not batched else input.transpose(0, 1) if self.batch_first else input
+            if len(steps) == 0:
+                raise RuntimeError(f"{self.mode} needs at least one step, but got shape {list(input.shape)}")
+            state = self._initial_state(hx, input, (depth, *[steps.size(1)] * batched, self.hidden_size))
+            output, state = self._layers(steps, state if batched else [part[:, None] for part in state], None)
+            if not batched:
+                output, state = output[:, 0], [part[:, 0] for part in state]
+            elif self.batch_first:
+                output = output.transpose(0, 1)
+        return output, tuple(state) if self.mode == "LSTM" else state[0]
+
+    def _layers(self, input: Tensor, initial: State, batch_sizes: list[int] | None) -> tuple[Tensor, State]:
+        finals: list[State] = []
+        for layer in range(self.num_layers):
+            input, outputs = dropout(input, self.dropout, self.training) if layer else input, []
+            for suffix in self._suffixes(layer):
+                state = [part[len(finals)] for part in initial]
+                output, state = (
+                    self._direction(suffix, input, state)
+                    if batch_sizes is None
+                    else self._packed(suffix, input, state, batch_sizes)
+                )
+                outputs.append(output)
+                finals.append(state)
+            input = cat(outputs, -1) if self.bidirectional else outputs[0]
+        return input, [stack(parts) for parts in zip(*finals)]
+
+    def _direction(self, suffix: str, input: Tensor, state: State) -> tuple[Tensor, State]:
+        if not suffix.endswith("reverse"):
+            return self._run(suffix, input, state)
+        output, state = self._run(suffix, input.flip(0), state)
+        return output.flip(0), state
+
+    def _packed(self, suffix: str, data: Tensor, state: State, batch_sizes: list[int]) -> tuple[Tensor, State]:
+        """Run each stretch of steps in which the same sequences are active; the others keep their state."""
+        stretches = [(len(list(run)), batch) for batch, run in itertools.groupby(batch_sizes)]
+        pieces = list(data.split([steps * batch for steps, batch in stretches]))
+        order = range(len(pieces))
+        for at in reversed(order) if suffix.endswith("reverse") else order:
+            steps, batch = stretches[at]
+            output, active = self._direction(
+                suffix, pieces[at].reshape(steps, batch, -1), [part[:batch] for part in state]
+            )
+            pieces[at], state = output.flatten(0, 1), [cat([new, old[batch:]]) for new, old in zip(active, state)]
+        return cat(pieces), state
+
+    def extra_repr(self) -> str:
+        return self._unusual(num_layers=1, bias=True, batch_first=False, dropout=0, bidirectional=False)
+
+
+class RNN(RNNBase):
+    """Layers of `h = tanh(W x + U h + b)`, or with `nonlinearity="relu"`."""
+
+    mode = "RNN"
+
+    def __init__(
+        self,
+        input_size: int,
+        hidden_size: int,
+        num_layers: int = 1,
+        nonlinearity: str = "tanh",
+        *args: Any,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(input_size, hidden_size, num_layers, *args, **kwargs)
+        self.nonlinearity = _checked(nonlinearity)
+
+
+class GRU(RNNBase):
+    """Layers of gated recurrent units."""
+
+    mode = "GRU"
+
+
+class LSTM(RNNBase):
+    """Layers of long short-term memory. Their state is a pair `(h, c)`."""
+
+    mode = "LSTM"
+
+
+class _Cell(_Recurrent):
+    def __init__(
+        self, input_size: int, hidden_size: int, bias: bool = True, device: DeviceLike = None, dtype: DType = None
+    ) -> None:
+        super().__init__(input_size, hidden_size, bias)
+        self._add_weights("", input_size, device, dtype)
+        self.reset_parameters()
+
+    def forward(self, input: Tensor, hx: Any = None) -> Any:
+        """Return the state after one step."""
+        self._require_dims(input, 1, 2)
+        state = self._initial_state(hx, input, (*input.shape[:-1], self.hidden_size))
+        if input.ndim == 2:
+            _, state = self._run("", input[None], state)
+        else:
+            state = [part[0] for part in self._run("", input[None, None], [part[None] for part in state])[1]]
+        return tuple(state) if self.mode == "LSTM" else state[0]
+
+    def extra_repr(self) -> str:
+        return self._unusual(bias=True, nonlinearity="tanh")
+
+
+class RNNCell(_Cell):
+    """One step of an `RNN`."""
+
+    mode = "RNN"
+
+    def __init__(
+        self,
+        input_size: int,
+        hidden_size: int,
+        bias: bool = True,
+        nonlinearity: str = "tanh",
+        device: DeviceLike = None,
+        dtype: DType = None,
+    ) -> None:
+        super().__init__(input_size, hidden_size, bias, device, dtype)
+        self.nonlinearity = _checked(nonlinearity)
+
+
+class GRUCell(_Cell):
+    """One step of a `GRU`."""
+
+    mode = "GRU"
+
+
+class LSTMCell(_Cell):
+    """One step of an `LSTM`."""
+
+    mode = "LSTM"
+
+
+def _checked(nonlinearity: str) -> str:
+    if nonlinearity not in ("tanh", "relu"):
+        raise ValueError(f'nonlinearity must be "tanh" or "relu", not {nonlinearity!r}')
+    return nonlinearity

@@ -1,0 +1,113 @@
+"""The encoder half of the transformer."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable
+
+from microtorch.arrays.devices import DeviceLike
+from microtorch.creation import DType
+from microtorch.engine.grad_mode import is_grad_enabled
+from microtorch.nn import functional as F
+from microtorch.nn.modules.activations import GELU, ReLU
+from microtorch.nn.modules.attention import MultiheadAttention
+from microtorch.nn.modules.containers import ModuleList
+from microtorch.nn.modules.dropout import Dropout
+from microtorch.nn.modules.linear import Linear
+from microtorch.nn.modules.module import Module
+from microtorch.nn.modules.normalization import LayerNorm
+from microtorch.tensors import Tensor
+
+__all__ = ["TransformerEncoderLayer", "TransformerEncoder"]
+
+
+class TransformerEncoderLayer(Module):
+    """Self-attention, then a two-layer network; each is added to its input, with a layer norm after or before."""
+
+    def __init__(
+        self,
+        d_model: int,
+        nhead: int,
+        dim_feedforward: int = 2048,
+        dropout: float = 0.1,
+        activation: str | Callable[[Tensor], Tensor] = F.relu,
+        layer_norm_eps: float = 1e-5,
+        batch_first: bool = False,
+        norm_first: bool = False,
+        bias: bool = True,
+        device: DeviceLike = None,
+        dtype: DType = None,
+    ) -> None:
+        super().__init__()
+        if isinstance(activation, str) and activation not in ("relu", "gelu"):
+            raise RuntimeError(f'activation must be "relu", "gelu" or a function, not {activation!r}')
+        self.self_attn = MultiheadAttention(
+            d_model, nhead, dropout, bias, batch_first=batch_first, device=device, dtype=dtype
+        )
+        self.linear1 = Linear(d_model, dim_feedforward, bias, device, dtype)
+        self.dropout = Dropout(dropout)
+        self.linear2 = Linear(dim_feedforward, d_model, bias, device, dtype)
+        self.norm1, self.norm2 = (LayerNorm(d_model, layer_norm_eps, True, bias, device, dtype) for _ in range(2))
+        self.dropout1, self.dropout2 = Dropout(dropout), Dropout(dropout)
+        self.norm_first = norm_first
+        self.activation = getattr(F, activation) if isinstance(activation, str) else activation
+
+    def forward(
+        self,
+        src: Tensor,
+        src_mask: Tensor | None = None,
+        src_key_padding_mask: Tensor | None = None,
+        is_causal: bool = False,
+    ) -> Tensor:
+        def attend(x: Tensor) -> Tensor:
+            return self.dropout1(self.self_attn(x, x, x, src_key_padding_mask, False, src_mask, True, is_causal)[0])
+
+        def feed_forward(x: Tensor) -> Tensor:
+            return self.dropout2(self.linear2(self.dropout(self.activation(self.linear1(x)))))
+
+        if self.norm_first:
+            src = src + attend(self.norm1(src))
+            return src + feed_forward(self.norm2(src))
+        src = self.norm1(src + attend(src))
+        return self.norm2(src + feed_forward(src))
+
+
+class TransformerEncoder(Module):
+    """`num_layers` copies of `encoder_layer` in a row, and then `norm` if given."""
+
+    def __init__(
+        self,
+        encoder_layer: Module,
+        num_layers: int,
+        norm: Module | None = None,
+        enable_nested_tensor: bool = True,
+        mask_check: bool = True,
+    ) -> None:
+        super().__init__()
+        self.layers = ModuleList(copy.deepcopy(encoder_layer) for _ in range(num_layers))
+        self.num_layers, self.norm, self.enable_nested_tensor = num_layers, norm, enable_nested_tensor
+
+    def forward(
+        self,
+        src: Tensor,
+        mask: Tensor | None = None,
+        src_key_padding_mask: Tensor | None = None,
+        is_causal: bool | None = None,
+    ) -> Tensor:
+        output = src
+        for layer in self.layers:
+            output = layer(output, src_mask=mask, src_key_padding_mask=src_key_padding_mask, is_causal=bool(is_causal))
+        if mask is None and src_key_padding_mask is not None and self._skips_padding(src, src_key_padding_mask.bool()):
+            output = output.masked_fill(src_key_padding_mask.bool()[..., None], 0)
+        return output if self.norm is None else self.norm(output)
+
+    def _skips_padding(self, src: Tensor, padding: Tensor) -> bool:
+        """Whether PyTorch would take its shortcut for inference, which leaves zeros at padded steps."""
+        layer = self.layers[0]
+        if not self.enable_nested_tensor or not isinstance(layer, TransformerEncoderLayer) or layer.training:
+            return False
+        attention, recorded = layer.self_attn, src.requires_grad or any(one.requires_grad for one in layer.parameters())
+        usual = layer.activation in (F.relu, F.gelu) or isinstance(layer.activation, (ReLU, GELU))
+        usual &= attention.batch_first and attention.num_heads % 2 == 0 and attention.in_proj_bias is not None
+        usual &= src.ndim == 3 and not layer.norm_first and not (recorded and is_grad_enabled())
+        return usual and not (padding[:, :-1] & ~padding[:, 1:]).any()  # all padding is at the end

@@ -1,0 +1,206 @@
+"""Optimizers that scale each element's step by running averages of its past gradients."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from microtorch.arrays import Array
+from microtorch.optim.optimizer import Group, Optimizer, Params, require_nonnegative
+from microtorch.optim.packing import Pack, packs_of
+
+__all__ = ["Adam", "AdamW", "RMSprop", "Adadelta"]
+
+
+class _Adaptive(Optimizer):
+    """A subclass names its running averages, and says how far to move given them."""
+
+    def __init__(self, params: Params, settings: dict[str, Any]) -> None:
+        require_nonnegative(**{name: settings[name] for name in ("lr", "eps", "weight_decay")})
+        self._packs: dict[int, tuple[list[Any], list[Pack]]] = {}
+        super().__init__(params, settings)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_packs": {}}  # copied views would no longer show their vectors
+
+    def _averages(self, group: Group) -> list[str]:
+        raise NotImplementedError
+
+    def _change(self, grad: Array, averages: dict[str, Array], step: float, group: Group) -> Array:
+        """Update `averages` in place, and return what to subtract from the parameters."""
+        raise NotImplementedError
+
+    def _update(self, group: Group) -> None:
+        for pack in self._current_packs(group):
+            grad = -pack.gradients() if group["maximize"] else pack.gradients()
+            decay, decoupled = float(group["weight_decay"]), group.get("decoupled_weight_decay")
+            if decay and not decoupled:
+                grad = grad + decay * pack.values()
+            pack.steps += 1
+            change = self._change(grad, pack.vectors, pack.steps.item(0), group)
+            if decay and decoupled:
+                change += float(group["lr"]) * decay * pack.values()
+            pack.subtract(change)
+
+    def _current_packs(self, group: Group) -> list[Pack]:
+        params, names = [param for param in group["params"] if param._grad is not None], self._averages(group)
+        key = [names, *[(id(param), param._array.dtype, type(param._array)) for param in params]]
+        known, packs = self._packs.get(id(group), (None, []))
+        if key != known or not all([pack.is_current(self.state) for pack in packs]):
+            packs = packs_of(params, self.state, names)
+            live = {id(one) for one in self.param_groups}
+            self._packs = {at: kept for at, kept in self._packs.items() if at in live} | {id(group): (key, packs)}
+        return packs
+
+
+def _blend(average: Array, value: Array, keep: float) -> Array:
+    """average = keep * average + (1 - keep) * value, in place."""
+    average *= keep
+    average += (1 - keep) * value
+    return average
+
+
+class Adam(_Adaptive):
+    """Steps along the mean gradient, divided by the root of the mean squared gradient."""
+
+    def __init__(
+        self,
+        params: Params,
+        lr: float = 1e-3,
+        betas: tuple[float, float] = (0.9, 0.999),
+        eps: float = 1e-8,
+        weight_decay: float = 0,
+        amsgrad: bool = False,
+        *,
+        foreach: bool | None = None,
+        maximize: bool = False,
+        fused: bool | None = None,
+        decoupled_weight_decay: bool = False,
+    ) -> None:
+        if not (0 <= betas[0] < 1 and 0 <= betas[1] < 1):
+            raise ValueError(f"Invalid betas: {betas}; each must be at least 0 and below 1")
+        settings = {"lr": lr, "betas": tuple(betas), "eps": eps, "weight_decay": weight_decay, "amsgrad": amsgrad}
+        options = {
+            "maximize": maximize,
+            "foreach": foreach,
+            "capturable": False,
+            "differentiable": False,
+            "fused": fused,
+        }
+        super().__init__(params, settings | options | {"decoupled_weight_decay": decoupled_weight_decay})
+
+    def _averages(self, group: Group) -> list[str]:
+        return ["exp_avg", "exp_avg_sq", "max_exp_avg_sq"] if group["amsgrad"] else ["exp_avg", "exp_avg_sq"]
+
+    def _change(self, grad: Array, averages: dict[str, Array], step: float, group: Group) -> Array:
+        beta1, beta2 = map(float, group["betas"])
+        mean = _blend(averages["exp_avg"], grad, beta1)
+        mean_square = _blend(averages["exp_avg_sq"], grad * grad, beta2)
+        if group["amsgrad"]:
+            mean_square = np.maximum(averages["max_exp_avg_sq"], mean_square, out=averages["max_exp_avg_sq"])
+        # Both averages started at zero. Dividing each by 1 - beta^step undoes that bias.
+        root = (1 - beta2**step) ** 0.5
+        return (
+            mean / (np.sqrt(mean_square) + float(group["eps"]) * root) * (float(group["lr"]) * root / (1 - beta1**step))
+        )
+
+
+class AdamW(Adam):
+    """`Adam`, with weight decay that shrinks the parameters directly instead of joining the gradient."""
+
+    def __init__(
+        self,
+        params: Params,
+        lr: float = 1e-3,
+        betas: tuple[float, float] = (0.9, 0.999),
+        eps: float = 1e-8,
+        weight_decay: float = 1e-2,
+        amsgrad: bool = False,
+        *,
+        maximize: bool = False,
+        foreach: bool | None = None,
+        fused: bool | None = None,
+    ) -> None:
+        options: dict[str, Any] = {
+            "maximize": maximize,
+            "foreach": foreach,
+            "fused": fused,
+            "decoupled_weight_decay": True,
+        }
+        super().__init__(params, lr, betas, eps, weight_decay, amsgrad, **options)
+
+
+class RMSprop(_Adaptive):
+    """Steps along the gradient, divided by the root of the mean squared gradient."""
+
+    def __init__(
+        self,
+        params: Params,
+        lr: float = 1e-2,
+        alpha: float = 0.99,
+        eps: float = 1e-8,
+        weight_decay: float = 0,
+        momentum: float = 0,
+        centered: bool = False,
+        *,
+        foreach: bool | None = None,
+        maximize: bool = False,
+    ) -> None:
+        require_nonnegative(alpha=alpha, momentum=momentum)
+        settings = {
+            "lr": lr,
+            "momentum": momentum,
+            "alpha": alpha,
+            "eps": eps,
+            "centered": centered,
+            "weight_decay": weight_decay,
+        }
+        super().__init__(
+            params, settings | {"capturable": False, "foreach": foreach, "maximize": maximize, "differentiable": False}
+        )
+
+    def _averages(self, group: Group) -> list[str]:
+        return ["square_avg", *["momentum_buffer"] * (group["momentum"] > 0), *["grad_avg"] * group["centered"]]
+
+    def _change(self, grad: Array, averages: dict[str, Array], step: float, group: Group) -> Array:
+        spread = _blend(averages["square_avg"], grad * grad, float(group["alpha"]))
+        if group["centered"]:
+            spread = spread - _blend(averages["grad_avg"], grad, float(group["alpha"])) ** 2
+        direction = grad / (np.sqrt(spread) + float(group["eps"]))
+        if group["momentum"] > 0:
+            velocity = averages["momentum_buffer"]
+            velocity *= float(group["momentum"])
+            velocity += direction
+            direction = velocity
+        return float(group["lr"]) * direction
+
+
+class Adadelta(_Adaptive):
+    """`RMSprop`, with the size of recent steps in place of a learning rate."""
+
+    def __init__(
+        self,
+        params: Params,
+        lr: float = 1.0,
+        rho: float = 0.9,
+        eps: float = 1e-6,
+        weight_decay: float = 0,
+        foreach: bool | None = None,
+        *,
+        maximize: bool = False,
+    ) -> None:
+        if not 0 <= rho <= 1:
+            raise ValueError(f"Invalid rho: {rho}; it must be between 0 and 1")
+        settings = {"lr": lr, "rho": rho, "eps": eps, "weight_decay": weight_decay, "maximize": maximize}
+        super().__init__(params, settings | {"capturable": False, "foreach": foreach, "differentiable": False})
+
+    def _averages(self, group: Group) -> list[str]:
+        return ["square_avg", "acc_delta"]
+
+    def _change(self, grad: Array, averages: dict[str, Array], step: float, group: Group) -> Array:
+        rho, eps = float(group["rho"]), float(group["eps"])
+        mean_square = _blend(averages["square_avg"], grad * grad, rho)
+        delta = np.sqrt(averages["acc_delta"] + eps) / np.sqrt(mean_square + eps) * grad
+        _blend(averages["acc_delta"], delta * delta, rho)
+        return float(group["lr"]) * delta

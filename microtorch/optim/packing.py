@@ -1,0 +1,77 @@
+"""Updating many small parameters as one vector, since each array call has a fixed cost whatever its size."""
+
+from __future__ import annotations
+
+import itertools
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from microtorch.arrays import Array
+from microtorch.creation import tensor, zeros_like
+from microtorch.engine.inplace import edit
+from microtorch.tensors import Tensor
+
+State = Mapping[Tensor, dict[str, Any]]
+_LARGEST_PACKED = 8192  # elements; beyond that, the copy into a vector costs more than the calls saved
+
+
+class Pack:
+    """Parameters of one dtype, device and step count. Their state tensors become views of shared vectors."""
+
+    def __init__(self, params: list[Tensor], state: State, names: Sequence[str]) -> None:
+        self.params = params
+        ends = list(itertools.accumulate([param.numel() for param in params], initial=0))
+        self.parts = [(slice(*span), param._array.shape) for span, param in zip(itertools.pairwise(ends), params)]
+        self.vectors = {name: _joined([state[param][name]._array for param in params]).copy() for name in names}
+        self.steps = np.array([state[param]["step"].item() for param in params], np.float32)
+        self.views: list[tuple[Tensor, str, Array]] = []
+        for at, (param, (span, shape)) in enumerate(zip(params, self.parts)):
+            views = {name: vector[span].reshape(shape) for name, vector in self.vectors.items()}
+            for name, view in (views | {"step": self.steps[at, ...]}).items():
+                state[param][name]._array = view
+                self.views.append((param, name, view))
+
+    def is_current(self, state: State) -> bool:
+        """Whether nobody has replaced a state tensor, or changed one step count alone."""
+        for param, name, view in self.views:
+            if getattr(state[param].get(name), "_array", None) is not view:
+                return False
+        return len(set(self.steps.tolist())) == 1
+
+    def values(self) -> Array:
+        """The parameters as one vector, not to be changed."""
+        return _joined([param._array for param in self.params])
+
+    def gradients(self) -> Array:
+        """The gradients as one vector, not to be changed."""
+        return _joined([param._grad._array for param in self.params])  # type: ignore[union-attr]
+
+    def subtract(self, change: Array) -> None:
+        """Take each parameter's part of the vector `change` away from it."""
+        for param, (span, shape) in zip(self.params, self.parts):
+            values = edit(param)
+            values -= change[span] if len(shape) == 1 else change[span].reshape(shape)
+
+
+def packs_of(params: list[Tensor], state: State, names: Sequence[str]) -> list[Pack]:
+    """Sort `params` into packs, first giving zeros to any that lack state."""
+    alike: dict[Any, list[Tensor]] = defaultdict(list)
+    for param in params:
+        own = state[param]
+        own["step"] = tensor(float(own.get("step", 0)))  # a plain number in old checkpoints
+        for name in names:
+            own[name] = own[name].to(param) if name in own else zeros_like(param)
+            if own[name].shape != param.shape:
+                raise RuntimeError(
+                    f"the optimizer's {name} is {list(own[name].shape)}, but its parameter {list(param.shape)}"
+                )
+        alone = id(param) if param.numel() > _LARGEST_PACKED else None
+        alike[param.dtype, param.device, own["step"].item(), alone].append(param)
+    return [Pack(members, state, names) for members in alike.values()]
+
+
+def _joined(arrays: list[Array]) -> Array:
+    return arrays[0].reshape(-1) if len(arrays) == 1 else np.concatenate([array.ravel() for array in arrays])
