@@ -3,11 +3,9 @@
 This retraces an article on stochastic gradient descent, and prints its figures beside ours.
 """
 
-import argparse
-import sys
 from dataclasses import dataclass
-from pathlib import Path
 
+import common
 import fruit_data
 import numpy as np
 from matplotlib.figure import Figure
@@ -163,34 +161,20 @@ def draw(runs: dict[str, Run], x: np.ndarray, y: np.ndarray, title: str) -> Figu
     return figure
 
 
-def parse_options(argv: list[str] | None) -> argparse.Namespace:
-    """Read the command line."""
-    parser = argparse.ArgumentParser(description=__doc__)
+def main(argv: list[str] | None = None) -> None:
+    """Run the whole lesson."""
+    parser = common.make_parser(__doc__, steps=10_000, plot="apples_pears.png")
     parser.add_argument(
         "--data",
         default="generated",
         help='"generated" (the default), "article" (a download), or a CSV file with yellowness, symmetry and target',
     )
-    parser.add_argument("--device", default="cpu", help='"cpu" (the default) or "cuda"')
-    parser.add_argument("--steps", type=int, default=10_000, help="steps in each run (default: %(default)s)")
-    parser.add_argument("--plot", default="apples_pears.png", metavar="PATH", help="the picture (default: %(default)s)")
-    return parser.parse_args(argv)
-
-
-def main(argv: list[str] | None = None) -> None:
-    """Run the whole lesson."""
-    options = parse_options(argv)
+    options = common.parse_options(parser, argv)
     steps, device = options.steps, options.device
-    if steps < 1:
-        sys.exit(f"error: --steps must be at least 1, not {steps}")
-    try:
-        torch.zeros(1).to(device)
-    except (RuntimeError, AssertionError) as error:
-        sys.exit(f"error: --device {device}: {' '.join(str(error).split())}")
     try:
         x, y = fruit_data.load(options.data)
     except fruit_data.DataError as error:
-        sys.exit(f"error: --data {options.data}: {error}")
+        common.refuse(f"--data {options.data}", error)
 
     origins = {"generated": "generated data with the article's distribution", "article": "the article's file"}
     title = f"{len(x):,} rows from {origins.get(options.data, options.data)}"
@@ -215,10 +199,7 @@ def main(argv: list[str] | None = None) -> None:
         print(f"  {name}: {held_out_accuracy(x, y, loss_function, steps, device):.1%}")
     print_errata(x, y)
 
-    try:
-        draw(runs, x, y, title).savefig(options.plot, format=Path(options.plot).suffix[1:] or "png")
-    except (OSError, ValueError) as error:
-        sys.exit(f"error: --plot {options.plot}: {error}")
+    common.save_picture(draw(runs, x, y, title), options.plot)
     print(f"\nSaved the decision boundaries and loss curves in {options.plot}")
 
 
