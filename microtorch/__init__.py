@@ -30,13 +30,25 @@ if _typing.TYPE_CHECKING:
     from microtorch import optim as optim
     from microtorch import testing as testing
     from microtorch import utils as utils
+    from microtorch import viz as viz
     from microtorch.serialization import load as load
     from microtorch.serialization import save as save
     from microtorch.threads import get_num_threads as get_num_threads
     from microtorch.threads import set_num_threads as set_num_threads
 else:
     # These load on first use, which keeps `import microtorch` nearly as quick as `import numpy`.
-    _MODULES = ("accelerator", "autograd", "backends", "cuda", "distributions", "nn", "optim", "testing", "utils")
+    _MODULES = (
+        "accelerator",
+        "autograd",
+        "backends",
+        "cuda",
+        "distributions",
+        "nn",
+        "optim",
+        "testing",
+        "utils",
+        "viz",
+    )
     _FUNCTIONS = {
         "load": "serialization",
         "save": "serialization",

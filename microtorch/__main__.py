@@ -37,7 +37,7 @@ class TorchAlias(importlib.abc.MetaPathFinder, importlib.abc.Loader):
 def is_about_microtorch(error: BaseException) -> bool:
     """Whether `error` says that a name or an argument is missing from something of ours."""
     if isinstance(error, ImportError):
-        return (error.name or "").startswith("microtorch")
+        return (error.name or "").partition(".")[0] in ("microtorch", "torch")
     if isinstance(error, AttributeError):
         owner = error.obj if isinstance(error.obj, (type, ModuleType)) else type(error.obj)
         return getattr(owner, "__module__", owner.__name__).startswith("microtorch")

@@ -3,6 +3,8 @@
 from microtorch import cuda
 from microtorch.arrays.devices import device
 
+__all__ = ["is_available", "current_accelerator"]
+
 
 def is_available() -> bool:
     """Whether there is a GPU."""

@@ -8,7 +8,6 @@ from microtorch.arrays import dtypes
 __all__ = [
     "float16", "float32", "float64", "int8", "int16", "int32", "int64", "uint8", "bool", "half", "float", "double",
     "short", "int", "long", "inf", "nan", "pi", "e", "multiply", "divide", "subtract", "clip", "concat", "concatenate",
-    "swapaxes",
 ]  # fmt: skip
 
 float16, float32, float64 = half, float, double = dtypes.float16, dtypes.float32, dtypes.float64
@@ -16,5 +15,5 @@ int16, int32, int64 = short, int, long = dtypes.int16, dtypes.int32, dtypes.int6
 int8, uint8, bool = dtypes.int8, dtypes.uint8, dtypes.boolean
 inf, nan, pi, e = math.inf, math.nan, math.pi, math.e
 
-multiply, divide, subtract, clip, swapaxes = ops.mul, ops.div, ops.sub, ops.clamp, ops.transpose
+multiply, divide, subtract, clip = ops.mul, ops.div, ops.sub, ops.clamp
 concat = concatenate = ops.cat

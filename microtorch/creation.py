@@ -108,6 +108,8 @@ def as_tensor(data: Any, dtype: DType = None, device: DeviceLike = None) -> Tens
 
 def from_dlpack(ext_tensor: Any) -> Tensor:
     """A tensor on the memory of another library's array."""
+    if not hasattr(ext_tensor, "__dlpack_device__"):
+        raise TypeError(f"from_dlpack needs the array itself, not a {type(ext_tensor).__name__}")
     if ext_tensor.__dlpack_device__()[0] == 1:  # DLPack's code for the CPU
         return from_numpy(np.from_dlpack(ext_tensor))
     array = devices.cupy().from_dlpack(ext_tensor)

@@ -83,6 +83,12 @@ def dlpack_device(tensor: Tensor) -> tuple[int, int]:
     return tensor._array.__dlpack_device__()
 
 
+def copy(tensor: Tensor) -> Tensor:
+    twin = wrap(tensor._array, cls=type(tensor)).requires_grad_(tensor.requires_grad)
+    twin.__dict__.update(attributes(tensor))
+    return twin
+
+
 def deepcopy(tensor: Tensor, memo: dict[int, Any]) -> Tensor:
     if not tensor.is_leaf:
         raise RuntimeError("only leaf tensors can be deep-copied: copy .detach() of this one, or use .clone()")

@@ -186,9 +186,11 @@ def multinomial(input: Tensor, num_samples: int, replacement: bool = False, *, g
     if not replacement or num_samples == 1:
         # A race: each candidate takes an exponential time, shortened by its weight.
         with np.errstate(all="ignore"):
-            speeds = weights / _exponential(stream, weights.size).astype(weights.dtype).reshape(weights.shape)
+            speeds = weights / in_memory_order(_exponential(stream, weights.size).astype(weights.dtype), input._array)
         picks = (
-            speeds.argmax(-1, keepdims=True) if num_samples == 1 else np.argsort(-speeds, -1)[..., :num_samples].copy()
+            speeds.argmax(-1, keepdims=True).copy()
+            if num_samples == 1
+            else np.argsort(-speeds, -1)[..., :num_samples].copy()
         )
     else:
         rows = weights.reshape(-1, weights.shape[-1]).cumsum(-1)
@@ -198,10 +200,10 @@ def multinomial(input: Tensor, num_samples: int, replacement: bool = False, *, g
     return leaf(picks, input.device, False)
 
 
-def uniform_(self: Tensor, a: float = 0, to: float = 1, *, generator: Source = None, **keywords: float) -> Tensor:
+def uniform_(self: Tensor, from_: float = 0, to: float = 1, *, generator: Source = None, **keywords: float) -> Tensor:
     """Fill with uniform numbers from `from` up to but not including `to`."""
     dtype = _floating("uniform_", self._array.dtype)
-    low, high = dtype.type(float(keywords.pop("from", a))), dtype.type(float(to))
+    low, high = dtype.type(float(keywords.pop("from", from_))), dtype.type(float(to))
     if keywords:
         raise TypeError(f"uniform_() got unexpected arguments {list(keywords)}")
     if low > high:

@@ -36,6 +36,8 @@ def _reflected(function: Callable[..., Tensor]) -> Callable[[Tensor, Any], Tenso
 
     def method(self: Tensor, other: Any) -> Any:
         if isinstance(other, np.ndarray):
+            if function is ops.true_divide:  # the one that PyTorch lets an array start
+                return function(creation.as_tensor(other), self)
             raise errors.not_a_tensor(function.__name__, other)
         return function(other, self) if isinstance(other, _OPERANDS) else NotImplemented
 
@@ -221,7 +223,7 @@ class Tensor(TensorBase):
     __array__, __array_wrap__ = interchange.as_array, interchange.wrap_ufunc_result
     __array_priority__ = 1000  # makes `numpy_scalar * tensor` come to us, and so keep the graph
     __dlpack__, __dlpack_device__ = interchange.dlpack, interchange.dlpack_device
-    __deepcopy__, __reduce_ex__ = interchange.deepcopy, interchange.reduce
+    __copy__, __deepcopy__, __reduce_ex__ = interchange.copy, interchange.deepcopy, interchange.reduce
 
     def __repr__(self) -> str:
         return printing.describe(self)
@@ -344,7 +346,7 @@ class Tensor(TensorBase):
 
     # Aliases
 
-    multiply, divide, subtract, clip, clip_, swapaxes = mul, div, sub, clamp, clamp_, transpose
+    multiply, divide, subtract, clip, clip_, swapaxes = mul, div, sub, clamp, clamp_, ops.swapaxes
     nelement = numel
     is_xpu = is_mps = is_sparse = False
 

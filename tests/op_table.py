@@ -131,7 +131,7 @@ row("Tensor.contiguous squeeze flatten", lambda d: d.x())
 row("flatten squeeze", lambda d: (x := d.x(), d.dim(x)), variant="dim")
 row("unflatten", lambda d: (d.x((d.size(), 4)), -1, d.one((2, 2), (-1, 1))))
 row("unsqueeze", lambda d: (x := d.x(), d.dim(x, extra=1)))
-row("transpose movedim", lambda d: (x := d.x(), d.dim(x), d.dim(x)))
+row("transpose swapaxes movedim", lambda d: (x := d.x(), d.dim(x), d.dim(x)))
 row("Tensor.T", lambda d: d.x(), lambda lib, x: x.T)
 row("t", lambda d: d.x(max_dims=2))
 row("permute", lambda d: (x := d.x(), d.order(x.ndim)))
@@ -141,6 +141,7 @@ row("flip", lambda d: (x := d.x(), d.order(x.ndim)[: d.size()]))
 row("roll", lambda d: (x := d.x(min_dims=1), *d.one((2,), (-1, d.dim(x)), ((1, 2), (0, -1)))))
 row("tile Tensor.repeat", lambda d: (x := d.x(max_dims=2), tuple(d.size(1, 2) for _ in range(x.ndim + d.flag()))))
 row("meshgrid", lambda d: (d.x(max_dims=1), d.x(max_dims=1), {"indexing": d.one("ij", "xy")}))
+row("Tensor.float", lambda d: d.x(), lambda lib, x: x.float() * lib.ones_like(x))
 row("Tensor.to", lambda d: d.x(), lambda lib, x: x.cpu().to(x.device) * 2, variant="device")
 
 # Joining, cutting and indexing
@@ -395,7 +396,7 @@ layer("AdaptiveAvgPool2d", lambda d: ((d.size(),), d.x((1, 2, 4, 3))))
 
 
 def batch_norm_operands(d):
-    x = d.distinct((3, d.size(), *d.shape(0, 2, min_side=1)))
+    x = d.distinct((3, d.size(), *d.one((), (2,), (2, 2))))
     vector = x.shape[1:2]
     return x, d.const(vector), d.const(vector, 0.5, 2), d.maybe(d.x(vector)), d.maybe(d.x(vector)), d.flag()
 

@@ -34,6 +34,7 @@ DRAWS = [
     "torch.normal(2, torch.ones(n, 2, **on))",
     "torch.normal(torch.ones(n, 2, **on), torch.ones(2, **on) * 3)",
     "torch.multinomial(torch.rand(n + 1, **on), 1)",
+    "torch.multinomial(torch.rand(n + 2, 4, **on).T, 1)",
     "torch.multinomial(torch.rand(2, n + 3, **on), 3)",
     "torch.multinomial(torch.rand(2, n + 1, **on), 5, replacement=True)",
     "torch.rand(n, generator=torch.Generator().manual_seed(n), **on)",

@@ -58,7 +58,7 @@ def _probe(func: Callable[..., Any], inputs: Any) -> Probe:
 
 def _passes(probe: Probe, eps: float, atol: float, rtol: float, raise_exception: bool) -> bool:
     for name, analytic in probe.jacobian_rows(range(probe.size)).items():
-        columns = [probe.numeric(name, element, eps) for element in range(analytic.shape[1])]
+        columns = [probe.numeric(name, element, 1, eps) for element in range(analytic.shape[1])]
         numeric = np.array(columns).reshape(analytic.shape[::-1]).T
         wrong = np.argwhere(~np.isclose(analytic, numeric, rtol, atol))
         if not len(wrong):

@@ -14,6 +14,7 @@ from microtorch.engine.backward import BackwardPass
 from microtorch.engine.grad_mode import is_recording, no_grad
 from microtorch.engine.graph import Node, Op
 from microtorch.engine.higher_order import RecordedPass
+from microtorch.engine.op import watchers
 from microtorch.engine.tensor_base import wrap
 from microtorch.tensors import Tensor
 
@@ -111,7 +112,10 @@ def _record(
     places = [arg.device if isinstance(arg, Tensor) else None for arg in args]
     rule = functools.partial(_differentiate, cls, ctx, sources, layouts, places)
     differentiable = [made.get(at) if not _among(outputs[at], ctx._constant) else None for at in range(len(outputs))]
-    joint.attach(Op(f"{cls.__name__}Backward", (), bool(saved)), differentiable, True, inputs, rule, saved)
+    op = Op(f"{cls.__name__}Backward", (), bool(saved))
+    joint.attach(op, differentiable, True, inputs, rule, saved)
+    if watchers:
+        watchers[-1](op, [arg._array for arg in args if isinstance(arg, Tensor)], list(made.values()))
 
     results = [made.get(position, output) for position, output in enumerate(outputs)]
     results = [

@@ -47,17 +47,17 @@ class Probe:
         with enable_grad():
             return floating_tensors(self.function())
 
-    def nudged(self, name: str, element: int, step: float) -> np.ndarray:
-        """The outputs when one element of one input is moved by `step`."""
-        array = self.inputs[name]._array
-        index = tuple(map(int, np.unravel_index(element, array.shape)))
+    def nudged(self, name: str, elements: Any, amounts: Any) -> np.ndarray:
+        """The outputs when some elements of one input, counted in row-major order, are moved by `amounts`."""
+        array, shift = self.inputs[name]._array, np.zeros(self.inputs[name].numel())
+        shift[elements] = amounts
         with restored([self.inputs[name]]):
-            array[index] = array[index] + step
+            array += devices.move(shift.reshape(array.shape), devices.library_of(array))
             return flat(self._call())
 
-    def numeric(self, name: str, element: int, step: float) -> np.ndarray:
-        """d(each output) / d(one input element), by the central difference (f(x + h) - f(x - h)) / 2h."""
-        above, below = self.nudged(name, element, step), self.nudged(name, element, -step)
+    def numeric(self, name: str, elements: Any, direction: Any, step: float) -> np.ndarray:
+        """The slope of each output along `direction`, by the central difference (f(x + h) - f(x - h)) / 2h."""
+        above, below = self.nudged(name, elements, step * direction), self.nudged(name, elements, -step * direction)
         if not len(above) == len(below) == self.size:
             return np.full(self.size, np.nan)  # the nudge changed an output's shape
         with np.errstate(all="ignore"):

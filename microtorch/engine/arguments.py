@@ -59,7 +59,7 @@ def binder(function: Callable[..., Any]) -> Callable[[tuple[Any, ...], dict[str,
                 raise TypeError(f"{name}() is missing its argument {parameter!r}")
             args += (kwargs.pop(parameter) if parameter in kwargs else defaults[parameter],)
         if kwargs or len(args) > len(parameters):
-            extra = repr(next(iter(kwargs))) if kwargs else f"{len(args)} arguments"
+            extra = f"an unexpected keyword argument {next(iter(kwargs))!r}" if kwargs else f"{len(args)} arguments"
             raise TypeError(f"{name}() takes ({', '.join(parameters)}), but got {extra}")
         return args
 

@@ -11,13 +11,15 @@ import weakref
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from microtorch.arrays import Array
+from microtorch.arrays import Array, memory
 
 if TYPE_CHECKING:
     from microtorch.engine.backward import BackwardPass
 
 # One clock dates every node and every in-place write. A node is always newer than its inputs.
 tick = itertools.count(1).__next__
+
+TINY = 8
 
 # An input's node, the rule that gives that input's gradient, and the values saved for the rule.
 Edge: TypeAlias = tuple["Node", Callable[..., Array], Sequence[Any]]
@@ -37,7 +39,7 @@ class Op:
 class Node:
     """One value in the graph; a tensor's `grad_fn`. A leaf, such as a parameter, has no op and no edges."""
 
-    __slots__ = ("op", "edges", "inputs", "time", "shape", "dtype", "hooks", "keeper")
+    __slots__ = ("op", "edges", "inputs", "time", "shape", "dtype", "hooks", "keeper", "value")
 
     def __init__(
         self, op: Op | None, array: Array, edges: Sequence[Edge] = (), inputs: Sequence[Node | None] = ()
@@ -49,6 +51,10 @@ class Node:
         self.shape, self.dtype = array.shape, array.dtype
         self.hooks: dict[int, Callable[..., Any]] | None = None
         self.keeper: weakref.ref[Any] | None = None  # the tensor whose `.grad` gets this node's gradient
+        # A tiny value is kept, for pictures of the graph only.
+        self.value = (
+            array if array.size <= TINY and (array.base is None or memory.owner(array).size <= 8 * TINY) else None
+        )
 
     def backward(self, grad: Array, edges: Sequence[Edge], flow: BackwardPass) -> None:
         """The chain rule: turn the gradient of this value into a gradient for each input."""

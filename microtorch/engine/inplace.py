@@ -47,6 +47,10 @@ class Overwrite(Node):
             flow.send(parent, rule(flow.private(self, grad) if rule is _erase else grad, *saved))
 
 
+def _written(grad: Array, index: tuple[Any, ...]) -> Array:
+    return adjoints.pick(grad, index)
+
+
 def _erase(grad: Array, index: tuple[Any, ...]) -> Array:
     if isinstance(grad, TensorBase):
         assign(grad, index, 0)
@@ -66,7 +70,7 @@ def assign(target: TensorBase, index: tuple[Any, ...], value: TensorBase | float
         base = views.base_of(target)
         if base is not target:
             index = _index_in_base(target._array, index, base._array)
-        rules = ((source, adjoints.pick), (base._node, _erase))
+        rules = ((source, _written), (base._node, _erase))
         edges: list[Edge] = [(node, rule, [index]) for node, rule in rules if node is not None]
         views.replace_node(base, Overwrite(_OVERWRITE, base._array, edges))
 

@@ -28,7 +28,7 @@ from microtorch.engine.backward import BackwardPass
 from microtorch.engine.grad_mode import is_recording
 from microtorch.engine.graph import Edge, Node, Op
 from microtorch.engine.higher_order import RecordedPass, with_history
-from microtorch.engine.op import unwrap
+from microtorch.engine.op import unwrap, watchers
 from microtorch.engine.tensor_base import TensorBase, wrap
 
 Backward = Callable[[Any, list[bool]], Sequence[Array]]
@@ -111,6 +111,8 @@ def joint(forward: Callable[..., tuple[Any, Backward]], saves_values: bool = Tru
             shapes = [result._array.shape for result in results] if several else None
             rule = functools.partial(_differentiate, this, backward, shapes)
             attach(this, results, several, inputs, rule, values if saves_values else ())
+        if watchers:
+            watchers[-1](this, values, results)
         return tuple(results) if several else results[0]
 
     return call

@@ -31,6 +31,7 @@ if TYPE_CHECKING:
     from microtorch.tensors import Tensor
 
 P = ParamSpec("P")
+watchers: list[Callable[..., None]] = []  # told of each op that runs; empty unless detect_anomaly is on
 
 
 def op(**rules: Callable[..., Array] | None) -> Callable[[Callable[P, Array]], Callable[P, Tensor]]:
@@ -70,6 +71,8 @@ def op(**rules: Callable[..., Array] | None) -> Callable[[Callable[P, Array]], C
                         edges.append((parent, rule, pick(values)))
                 if edges and out.dtype.kind == "f":
                     result._node = Node(this, out, edges, inputs)
+            if watchers:
+                watchers[-1](this, values[:arity], [result])
             return result
 
         return call

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Sequence
+from typing import Any
 
 from microtorch.arrays import Array, memory
 from microtorch.engine.graph import Edge, Node, tick
@@ -39,15 +40,17 @@ def stamp(array: Array) -> None:
         last_write = now
 
 
+def changed_since(node: Node, value: Any) -> bool:
+    """Whether `value` is an array that has been written since `node` was made."""
+    version = _versions.get(id(memory.owner(value))) if hasattr(value, "strides") else None
+    return version is not None and version.time > node.time
+
+
 def require_unchanged(node: Node, edges: Sequence[Edge]) -> None:
-    """Raise if an array that `edges` saved has been written since `node` was made."""
+    """Raise if an array that `edges` saved has been overwritten."""
     for _, _, saved in edges:
         for value in saved:
-            if (
-                hasattr(value, "strides")
-                and (version := _versions.get(id(memory.owner(value))))
-                and version.time > node.time
-            ):
+            if changed_since(node, value):
                 raise RuntimeError(
                     "one of the variables needed for gradient computation has been modified by an inplace operation: "
                     f"a {value.dtype} tensor of shape {list(value.shape)} that {node.name()} saved. Write `x = x + y` "

@@ -62,9 +62,12 @@ def catch_up(view: TensorBase) -> Node | None:
     if (base := base_of(view)) is view:
         return view._node
     index = locate(view._array, base._array)
-    rule = Patch if index else lambda grad, index: grad.sum()  # a 0-d base has no index
-    replace_node(view, Node(_REBUILT, view._array, [(newest, rule, [index])]))
+    replace_node(view, Node(_REBUILT, view._array, [(newest, _into_base, [index])]))
     return view._node
+
+
+def _into_base(grad: Array, index: tuple[Array, ...]) -> Array:
+    return Patch(grad, index) if index else grad.sum()  # a 0-d base has no index
 
 
 def replace_node(tensor: TensorBase, node: Node | None) -> None:

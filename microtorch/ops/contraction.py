@@ -36,7 +36,8 @@ def einsum(equation: str, *operands: Any) -> Tensor:
     result, labels = terms[0]
     for position in range(1, len(terms)):
         result, labels = _contract(result, labels, *terms[position], needed_without(*range(position + 1)), sizes)
-    return result.permute([labels.index(label) for label in output])
+    result = result.permute([labels.index(label) for label in output])
+    return result.contiguous() if len(terms) > 1 else result  # so that a program may view() it
 
 
 def _parse(equation: str, tensors: list[Any]) -> tuple[list[Labels], Labels]:

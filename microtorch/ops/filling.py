@@ -14,11 +14,11 @@ if TYPE_CHECKING:
     from microtorch.tensors import Tensor
 
 
-def copy_(input: Tensor, src: Tensor | float, non_blocking: bool = False) -> Tensor:
-    """Overwrite this tensor with `src`, which is broadcast, cast and moved to fit."""
-    if isinstance(src, TensorBase) and not shapes.stretches_to(src._array.shape, input._array.shape):
-        raise RuntimeError(f"cannot copy shape {list(src._array.shape)} into a tensor of shape {list(input.shape)}")
-    setitem(input, ..., src)
+def copy_(input: Tensor, other: Tensor | float, non_blocking: bool = False) -> Tensor:
+    """Overwrite this tensor with `other`, which is broadcast, cast and moved to fit."""
+    if isinstance(other, TensorBase) and not shapes.stretches_to(other._array.shape, input._array.shape):
+        raise RuntimeError(f"cannot copy shape {list(other._array.shape)} into a tensor of shape {list(input.shape)}")
+    setitem(input, ..., other)
     return input
 
 

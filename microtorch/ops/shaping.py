@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from microtorch.tensors import Tensor
 
 __all__ = [
-    "reshape", "flatten", "unflatten", "squeeze", "unsqueeze", "transpose", "t", "permute", "movedim", "broadcast_to",
+    "reshape", "flatten", "unflatten", "squeeze", "unsqueeze", "transpose", "swapaxes", "t", "permute", "movedim", "broadcast_to",
     "broadcast_tensors", "clone", "flip", "roll", "tile", "meshgrid", "numel",
 ]  # fmt: skip
 
@@ -99,6 +99,11 @@ def transpose(input: Array, dim0: int, dim1: int) -> Array:
     """Swap two dimensions."""
     first, second = shapes.axis(dim0, input.ndim), shapes.axis(dim1, input.ndim)
     return input.swapaxes(first, second) if input.ndim else input
+
+
+def swapaxes(input: Tensor, axis0: int, axis1: int) -> Tensor:
+    """`transpose`, under NumPy's name."""
+    return transpose(input, axis0, axis1)
 
 
 @op(input=lambda grad: grad.T)
@@ -197,7 +202,7 @@ def _roll(input: Array, shifts: Shape, dims: Shape | None) -> Array:
 
 
 @composite
-def roll(input: Tensor, shifts: int | Sequence[int], dims: Dims = None) -> Tensor:
+def roll(input: Tensor, shifts: int | Sequence[int], dims: Dims = ()) -> Tensor:
     """Shift elements along `dims`, or along the flattened tensor, wrapping round at the end."""
     steps = shapes.ints([shifts])
     axes = () if dims is None else tuple(shapes.axis(dim, input.ndim) for dim in shapes.ints([dims]))

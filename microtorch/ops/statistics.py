@@ -27,7 +27,7 @@ __all__ = ["var", "std", "norm", "bincount", "histogram", "unique"]
 def var(
     input: Tensor,
     dim: Dims = None,
-    unbiased: bool | None = None,
+    unbiased: bool = True,
     keepdim: bool = False,
     *,
     correction: float | None = None,
@@ -39,7 +39,7 @@ def var(
     if isinstance(dim, bool):  # var(x, False)
         dim, unbiased = None, dim
     if correction is None:
-        correction = 1 if unbiased is None or unbiased else 0
+        correction = 1 if unbiased else 0
     axes = shapes.axes(dim, input.ndim)
     centred = input - mean_over(input, axes, True)
     return sum_over(pow(centred, 2), axes, keepdim) / max(shapes.count(input._array.shape, axes) - correction, 0)
@@ -49,7 +49,7 @@ def var(
 def std(
     input: Tensor,
     dim: Dims = None,
-    unbiased: bool | None = None,
+    unbiased: bool = True,
     keepdim: bool = False,
     *,
     correction: float | None = None,

@@ -18,7 +18,7 @@ from microtorch.nn import Module
 from microtorch.random import default_generator
 from microtorch.tensors import Tensor
 from microtorch.testing import strategies
-from microtorch.testing.verdict import Verdict
+from microtorch.testing.verdict import judge
 
 import hypothesis  # isort: skip  (after `strategies`, which says what to install)
 from hypothesis import strategies as st  # isort: skip
@@ -61,7 +61,7 @@ def check_gradients(
 
 
 def check_at(function: Any, arguments: Sequence[Any], order: int = 2, rtol: float = 1e-4) -> int:
-    """`check_gradients` at one point. Returns how many slopes were compared."""
+    """`check_gradients` at one point. Returns how many first derivatives were compared."""
     arguments = _in_float64(tuple(arguments))
     checked = {
         f"input {position}" + (f"[{item}]" if tensor is not argument else ""): tensor
@@ -85,19 +85,19 @@ def check_at(function: Any, arguments: Sequence[Any], order: int = 2, rtol: floa
         first = Probe(call, checked)
         _require_checkable(first)
         measured = _judge(lambda: Probe(call, checked), rtol, "first", arguments)
-        if order == 2:
+        if order == 2 and measured:
             incoming = first.random_incoming()
             _require_same_when_recorded(first, incoming)
-            measured += _judge(lambda: first.of_gradients(incoming), rtol, "second", arguments)
+            _judge(lambda: first.of_gradients(incoming), rtol, "second", arguments)
     return measured
 
 
 def _judge(make_probe: Callable[[], Probe], rtol: float, order: str, arguments: Sequence[Any]) -> int:
-    verdict = Verdict(make_probe, rtol)
-    if verdict.fault is not None:
+    fault, measured = judge(make_probe, rtol)
+    if fault is not None:
         shown = "".join(f"\n  input {position} = {argument!r}" for position, argument in enumerate(arguments))
-        raise GradcheckError(f"The {order} derivative is wrong.\n{verdict.fault}{shown}")
-    return verdict.measured
+        raise GradcheckError(f"The {order} derivative is wrong.\n{fault.message}{shown}")
+    return measured
 
 
 def _require_checkable(probe: Probe) -> None:

@@ -59,16 +59,18 @@ class _Listed(Module):
     def __iadd__(self, modules: Iterable[Any]) -> Self:
         return self.extend(modules)
 
-    def append(self, module: Any) -> Self:
+    def append(self, module: Any, /) -> Self:
         """Add an item at the end."""
         return self.extend([module])
 
-    def extend(self, modules: Iterable[Any]) -> Self:
+    def extend(self, modules: Iterable[Any], /) -> Self:
         """Add items at the end."""
         for position, item in enumerate(list(modules), len(self)):
             self._register_new(self._holds, str(position), item)
         return self
 
+
+class _ModuleSequence(_Listed):
     def insert(self, index: int, module: Module) -> Self:
         """Add a module before position `index`."""
         if not isinstance(module, Module):
@@ -85,7 +87,7 @@ class _Listed(Module):
         return item
 
 
-class Sequential(_Listed):
+class Sequential(_ModuleSequence):
     """Modules applied one after another. Give them in order, or as an OrderedDict to name them."""
 
     def __init__(self, *args: Any) -> None:
@@ -108,7 +110,7 @@ class Sequential(_Listed):
         return Sequential(*self, *other)
 
 
-class ModuleList(_Listed):
+class ModuleList(_ModuleSequence):
     """A list whose modules count as children."""
 
     def __init__(self, modules: Iterable[Module] | None = None) -> None:
@@ -136,7 +138,7 @@ class ParameterList(_Listed):
         super().__init__()
         self.extend(() if values is None else values)
 
-    def extend(self, modules: Iterable[Any]) -> Self:
+    def extend(self, modules: Iterable[Any], /) -> Self:
         """Add tensors at the end."""
         return super().extend(value if isinstance(value, Parameter) else Parameter(value) for value in modules)
 

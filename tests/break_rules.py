@@ -1,0 +1,146 @@
+"""Measure the gradient checks: break each derivative rule in turn, and see whether the op table notices.
+
+    python tests/break_rules.py
+
+Each rule is negated, and then scaled by 1.01. One that is zero everywhere gives that multiple of the incoming
+gradient instead. Exits with 1 unless every break is caught.
+"""
+
+import contextlib
+import gc
+import sys
+from collections import defaultdict
+from unittest import mock
+
+import conftest  # noqa: F401  (the CuPy stand-in, and the settings that the test suite uses)
+import hypothesis
+from op_table import ROWS
+from table_tools import Draw
+
+import microtorch
+from microtorch.autograd import GradcheckError
+from microtorch.engine import inplace, views
+from microtorch.engine.graph import Op, Patch
+from microtorch.engine.joint import JointOp
+from microtorch.testing.properties import check_at
+
+FACTORS = (-1.0, 1.01)
+
+
+def changed(rule, change):
+    def broken(grad, *saved):
+        result = rule(grad, *saved)
+        return Patch(change(result.values, grad), result.index) if isinstance(result, Patch) else change(result, grad)
+
+    return broken
+
+
+def plain_rule(op, at):
+    def tamper(change):
+        position, rule, *rest = op.rules[at]
+        return mock.patch.object(
+            op, "rules", [*op.rules[:at], (position, changed(rule, change), *rest), *op.rules[at + 1 :]]
+        )
+
+    return tamper
+
+
+def joint_rule(op, position):
+    def tamper(change):
+        forward = op.forward
+
+        def broken_forward(*args):
+            out, backward = forward(*args)
+
+            def broken(grad, needed):
+                shares = list(backward(grad, needed))
+                if position < len(shares) and needed[position]:
+                    shares[position] = change(shares[position], grad)
+                return shares
+
+            return out, broken
+
+        return mock.patch.object(op, "forward", broken_forward)
+
+    return tamper
+
+
+def engine_rule(module, name):
+    return lambda change: mock.patch.object(module, name, changed(getattr(module, name), change))
+
+
+def all_rules():
+    """For each rule, a function that takes `change(result, grad)` and gives a context in which that applies."""
+    rules = {
+        f"{module.__name__}.{name}": engine_rule(module, name)
+        for module, name in ((inplace, "_written"), (inplace, "_erase"), (views, "_into_base"))
+    }
+    for op in (item for item in gc.get_objects() if isinstance(item, Op)):
+        if isinstance(op, JointOp):
+            code = op.forward.__code__
+            names = code.co_varnames[: code.co_argcount + bool(code.co_flags & 4)]  # with the name of any *args
+            wanted = [name for name in names if op.forward.__annotations__[name] == "Array"]
+            # A loss's weights are arrays, but have no gradient.
+            wanted = [name for name in wanted if "entropy" not in op.name or "weight" not in name]
+            rules |= {f"{op.name}({name})": joint_rule(op, names.index(name)) for name in wanted}
+        for at, (position, *_) in enumerate(op.rules):
+            assert f"{op.name}(argument {position})" not in rules
+            rules[f"{op.name}(argument {position})"] = plain_rule(op, at)
+    return rules
+
+
+def check(row, device):
+    @hypothesis.settings(phases=[hypothesis.Phase.generate], report_multiple_bugs=False)
+    @hypothesis.given(hypothesis.strategies.data())
+    def test(data):
+        arguments, make = row.draw(Draw(data.draw, device))
+        check_at(make(microtorch), arguments)
+
+    test()
+
+
+def survey(rules):
+    """Which rows use each rule, and the rules that ever gave anything but zeros."""
+    users, nonzero, current = defaultdict(dict), set(), None
+
+    def noting(name):
+        def note(result, grad):
+            users[name][current] = None
+            if name not in nonzero and (result != 0).any():
+                nonzero.add(name)
+            return result
+
+        return note
+
+    with contextlib.ExitStack() as stack:
+        for name, tamper in rules.items():
+            stack.enter_context(tamper(noting(name)))
+        for place, row in enumerate(ROWS):
+            current = place, "cuda" if row.variant == "device" else "cpu"
+            check(row, current[1])
+    return users, nonzero
+
+
+def main():
+    rules, missed = all_rules(), []
+    users, nonzero = survey(rules)
+    for name, tamper in rules.items():
+        for factor in FACTORS:
+            try:
+                with tamper(lambda result, grad, by=factor, name=name: (result if name in nonzero else grad) * by):
+                    for place, device in users[name]:
+                        check(ROWS[place], device)
+                missed.append(f"{name} times {factor}")
+            except GradcheckError:
+                pass
+    breaks = len(rules) * len(FACTORS)
+    print(
+        *(f"not caught: {name}\n" for name in missed),
+        f"{breaks - len(missed)} of {breaks} breaks in {len(rules)} rules were caught",
+        sep="",
+    )
+    return bool(missed)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
