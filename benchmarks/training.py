@@ -1,8 +1,6 @@
-"""Time the same training steps under microtorch and PyTorch.
+"""Time the same training steps under microtorch and PyTorch, and the plain networks under JAX and NumPy too.
 
-    python benchmarks/training.py [TEXT ...]
-
-Each library runs in its own process. They take turns, and each time is the median over the rounds.
+python benchmarks/training.py [TEXT ...] [--busy] [--threads N] [--chart PICTURE]
 """
 
 from __future__ import annotations
@@ -10,53 +8,30 @@ from __future__ import annotations
 import argparse
 import compileall
 import importlib
-import math
-import multiprocessing
+import importlib.util
 import statistics
 import subprocess
 import sys
-import time
-from multiprocessing.connection import Connection
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
-from workloads import WORKLOADS, Workload
+from racing import race
+from workloads import WORKLOADS, Step, Workload
 
-CHECKED_STEPS = 5
 
-
-def serve(pipe: Connection, library: str, workload: Workload) -> None:
-    """Build the step, report its first losses, and then time it on request."""
+def under(library: str, workload: Workload, threads: int | None = None) -> Step:
+    """The workload's step, from the same seed whatever the library."""
     torch = importlib.import_module(library)
+    if threads:
+        torch.set_num_threads(threads)
     torch.manual_seed(0)
-    step = workload.build(torch)
-    pipe.send([step() for _ in range(CHECKED_STEPS)])
-    while seconds := pipe.recv():
-        count, start = 0, time.perf_counter()
-        while (elapsed := time.perf_counter() - start) < seconds:
-            step()
-            count += 1
-        pipe.send(elapsed / count)
+    return workload.build(torch)
 
 
-def race(workload: Workload, libraries: list[str], rounds: int) -> dict[str, float]:
-    """Seconds per step for each library."""
-    context, pipes = multiprocessing.get_context("spawn"), {}
-    for library in libraries:
-        pipes[library], far_end = context.Pipe()
-        context.Process(target=serve, args=(far_end, library, workload), daemon=True).start()
-        far_end.close()
-    losses = {library: pipe.recv() for library, pipe in pipes.items()}
-    if not all(math.isclose(a, b, rel_tol=1e-3) for a, b in zip(*losses.values())):
-        raise SystemExit(f"{workload.name}: the losses differ: {losses}")
-    times: dict[str, list[float]] = {library: [] for library in libraries}
-    for _ in range(rounds):
-        for library, pipe in pipes.items():
-            time.sleep(0.05)  # lets the other process's worker threads stop spinning
-            pipe.send(0.2)
-            times[library].append(pipe.recv())
-    for pipe in pipes.values():
-        pipe.send(0)
-    return {library: statistics.median(found) for library, found in times.items()}
+def peer(name: str, *args: object) -> Step:
+    """A step from peers.py, which only that peer's process needs to import."""
+    return getattr(importlib.import_module("peers"), name)(*args)
 
 
 def import_ratio(rounds: int = 15) -> float:
@@ -73,18 +48,64 @@ def import_ratio(rounds: int = 15) -> float:
     return ours / numpy
 
 
+def draw_chart(ratios: dict[str, tuple[float, float]], path: str) -> None:
+    from matplotlib.figure import Figure
+
+    figure = Figure((8, 1 + 0.27 * len(ratios)), layout="constrained")
+    axes, (reached, targets) = figure.subplots(), zip(*ratios.values())
+    bars = axes.barh(list(ratios), [ratio - 1 for ratio in reached], left=1, color="#4c9ac9")
+    axes.bar_label(bars, [f"{ratio:.2f}" for ratio in reached], padding=3, fontsize=8)
+    axes.plot(targets, list(ratios), "|", color="#c0392b", markersize=12, label="target")
+    axes.axvline(1, color="black", linewidth=0.8)
+    axes.set(xscale="log", xlabel="speed, as a multiple of PyTorch's", ylim=(len(ratios) - 0.4, -0.6))
+    axes.set_xticks([0.5, 1, 2, 5, 10, 20], ["0.5", "1", "2", "5", "10", "20"])
+    axes.legend(loc="lower right")
+    figure.savefig(path, dpi=100)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("text", nargs="*", help="only the steps whose names hold one of these")
     parser.add_argument("--rounds", type=int, default=7)
+    parser.add_argument("--threads", type=int, help="call set_num_threads in both libraries")
+    parser.add_argument("--busy", action="store_true", help="keep one core busy with another process meanwhile")
+    parser.add_argument("--no-peers", action="store_true", help="leave out JAX and NumPy")
+    parser.add_argument("--chart", metavar="PICTURE")
     args = parser.parse_args()
-    print("| Step | microtorch, us | PyTorch, us | Speed-up | Target |\n|---|--:|--:|--:|--:|")
-    for workload in WORKLOADS:
-        if not args.text or any(text in workload.name for text in args.text):
-            ours, theirs = race(workload, ["microtorch", "torch"], args.rounds).values()
-            times = f"{ours * 1e6:,.1f} | {theirs * 1e6:,.1f}"
-            print(f"| {workload.name} | {times} | {theirs / ours:.2f} | {workload.target} |")
-    print(f"\n`import microtorch` takes {import_ratio():.2f} times as long as `import numpy`.")
+
+    print("| Step | microtorch | PyTorch | Speed-up | Target | NumPy by hand | `jax.jit` | Peak MB: ours, PyTorch's |")
+    print("|---|--:|--:|--:|--:|--:|--:|--:|")
+    ratios = {}
+    hog = subprocess.Popen([sys.executable, "-c", "while True: pass"]) if args.busy else None
+    try:
+        for workload in WORKLOADS:
+            if args.text and not any(text in workload.name for text in args.text):
+                continue
+            rivals: dict[str, Callable[[], Step]] = {
+                name: partial(under, name, workload, args.threads) for name in ("microtorch", "torch")
+            }
+            if workload.dense and not args.no_peers:
+                rivals["numpy"] = partial(peer, "by_hand", workload.dense)
+                if importlib.util.find_spec("jax"):
+                    rivals["jax"] = partial(peer, "with_jax", workload.dense)
+            results = race(rivals, args.rounds)
+            ours, theirs = results["microtorch"], results["torch"]
+            ratios[workload.name] = theirs.microseconds / ours.microseconds, workload.target
+            times = [
+                f"{results[name].microseconds:,.1f}" if name in results else ""
+                for name in ("microtorch", "torch", "numpy", "jax")
+            ]
+            speed = [f"**{ratios[workload.name][0]:.2f}**", f"{workload.target}"]
+            cells = [workload.name, *times[:2], *speed, *times[2:], f"{ours.megabytes:.0f}, {theirs.megabytes:.0f}"]
+            print(f"| {' | '.join(cells)} |", flush=True)
+    finally:
+        if hog:
+            hog.kill()
+    print("\nTimes are microseconds a step.")
+    if not args.text:
+        print(f"`import microtorch` takes {import_ratio():.2f} times as long as `import numpy`.")
+    if args.chart:
+        draw_chart(ratios, args.chart)
 
 
 if __name__ == "__main__":

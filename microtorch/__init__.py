@@ -3,10 +3,13 @@
 import importlib as _importlib
 import typing as _typing
 
+from microtorch import unsupported as _unsupported
 from microtorch.aliases import *
 from microtorch.arrays.devices import device as device
 from microtorch.arrays.dtypes import dtype as dtype
+from microtorch.arrays.dtypes import finfo as finfo
 from microtorch.arrays.dtypes import get_default_dtype as get_default_dtype
+from microtorch.arrays.dtypes import iinfo as iinfo
 from microtorch.arrays.dtypes import set_default_dtype as set_default_dtype
 from microtorch.arrays.shapes import Size as Size
 from microtorch.creation import *
@@ -16,7 +19,6 @@ from microtorch.printing import set_printoptions as set_printoptions
 from microtorch.random import *
 from microtorch.tensor_types import *
 from microtorch.tensors import Tensor as Tensor
-from microtorch.unsupported import refusing as _refusing
 
 __version__ = "0.1.0"
 
@@ -61,7 +63,7 @@ else:
             return _importlib.import_module(f"microtorch.{name}")
         if name in _FUNCTIONS:
             return getattr(_importlib.import_module(f"microtorch.{_FUNCTIONS[name]}"), name)
-        return _refusing(__name__)(name)
+        raise _unsupported.name(__name__, name)
 
     def __dir__() -> list[str]:
         return sorted({*globals(), *_MODULES, *_FUNCTIONS})

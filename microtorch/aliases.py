@@ -1,4 +1,4 @@
-"""Second names that PyTorch programs use."""
+"""Second names, and boilerplate, that PyTorch programs use."""
 
 import math
 
@@ -8,6 +8,7 @@ from microtorch.arrays import dtypes
 __all__ = [
     "float16", "float32", "float64", "int8", "int16", "int32", "int64", "uint8", "bool", "half", "float", "double",
     "short", "int", "long", "inf", "nan", "pi", "e", "multiply", "divide", "subtract", "clip", "concat", "concatenate",
+    "set_float32_matmul_precision",
 ]  # fmt: skip
 
 float16, float32, float64 = half, float, double = dtypes.float16, dtypes.float32, dtypes.float64
@@ -17,3 +18,7 @@ inf, nan, pi, e = math.inf, math.nan, math.pi, math.e
 
 multiply, divide, subtract, clip = ops.mul, ops.div, ops.sub, ops.clamp
 concat = concatenate = ops.cat
+
+
+def set_float32_matmul_precision(precision: str) -> None:
+    """Do nothing: this permits less precise products, and ours stay at full precision."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from microtorch import tensor_types
+from microtorch import unsupported as _unsupported
 from microtorch.arrays import devices
 
 FloatTensor, DoubleTensor = tensor_types.FloatTensor.on_gpu, tensor_types.DoubleTensor.on_gpu
@@ -38,8 +39,17 @@ def max_memory_allocated(device: devices.DeviceLike = None) -> int:
     return int(devices.cupy().get_default_memory_pool().total_bytes()) if is_available() else 0
 
 
+def empty_cache() -> None:
+    """Give the GPU memory that no tensor is using back to the driver."""
+    if is_available():
+        devices.cupy().get_default_memory_pool().free_all_blocks()
+
+
 def manual_seed(seed: int) -> None:
     """Do nothing: `microtorch.manual_seed` seeds the one stream that both devices draw from."""
 
 
 manual_seed_all = manual_seed
+
+
+_unsupported.explain_missing_names(__name__)

@@ -103,7 +103,8 @@ def _number_format(values: np.ndarray) -> tuple[Callable[[Any], str], int]:
 _NODE_NAMES = {
     "true_divide": "Div", "scale": "Mul", "cast": "ToCopy", "to_gpu": "ToCopy", "to_cpu": "ToCopy", "pick": "Index",
     "take_along": "Gather", "amax": "Max", "amin": "Min", "sum_over": "Sum", "mean_over": "Mean", "spread": "Expand",
-    "reverse_dims": "Permute",
+    "reverse_dims": "Permute", "layer_norm": "NativeLayerNorm", "batch_norm": "NativeBatchNorm", "tanh_gelu": "Gelu",
+    "transposed_convolution": "Convolution",
 }  # fmt: skip
 
 
@@ -118,9 +119,10 @@ def node_name(node: Node) -> str:
     name = _NODE_NAMES.get(node.op.name) or "".join(
         word[0].upper() + word[1:] for word in node.op.name.split("_") if word
     )
-    variant = int(name in ("Max", "Min", "Clamp") or (name in ("Sum", "Mean") and node.shape != ()))
+    variant = int(name in ("Max", "Min", "Clamp", "Rsub") or (name in ("Sum", "Mean") and node.shape != ()))
     if name == "Linear":
-        name = "Addmm" if len(node.shape) == 2 else "View"
+        biased = not node.inputs or node.inputs[2] is not None
+        name = ("Addmm" if biased else "Mm") if len(node.shape) == 2 else "View" if biased else "UnsafeView"
     elif name == "Matmul":
         name = ("Dot", "Mv", "Mm", "UnsafeView")[min(len(node.shape), 3)]
     elif name == "Subview":

@@ -256,11 +256,9 @@ def random_(self: Tensor, low: int = 0, to: int | None = None, *, generator: Sou
 
 def in_memory_order(values: np.ndarray, array: Array) -> np.ndarray:
     """The vector `values` in the shape of `array`, following the order in which its elements lie in memory."""
-    if array.flags.c_contiguous:
+    if array.flags.c_contiguous or any(size > 1 and not stride for size, stride in zip(array.shape, array.strides)):
         return values.reshape(array.shape)
-    outermost_first = sorted(
-        range(array.ndim), key=lambda dim: -array.strides[dim] if array.strides[dim] else -math.inf
-    )
+    outermost_first = sorted(range(array.ndim), key=lambda dim: -array.strides[dim])
     return values.reshape([array.shape[dim] for dim in outermost_first]).transpose(np.argsort(outermost_first))
 
 

@@ -1,15 +1,17 @@
-"""PyTorch's older way to make and convert tensors: `Tensor(...)`, `FloatTensor(...)` and `.type(...)`."""
+"""PyTorch's older ways: `Tensor(...)`, `FloatTensor(...)`, `.new(...)`, `.type(...)` and `add_(-lr, grad)`."""
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
 from microtorch.arrays import devices, dtypes, shapes
 from microtorch.arrays.devices import DeviceLike
 from microtorch.creation import DType, as_tensor, is_tensor, tensor, zeros
+from microtorch.engine.arguments import F
 from microtorch.engine.tensor_base import TensorBase
 
 if TYPE_CHECKING:
@@ -74,3 +76,20 @@ def as_type(self: Tensor, dtype: Any = None, non_blocking: bool = False) -> Any:
         return self.to(devices.CPU, dtypes.get_default_dtype())
     kind = TensorType.by_name.get(dtype, dtype)
     return self.to(kind.device, kind.dtype) if isinstance(kind, TensorType) else self.to(dtype=dtype)
+
+
+def new(self: Tensor, *data_or_sizes: Any) -> Tensor:
+    """A tensor of this one's dtype and device, from data or from sizes."""
+    return from_data_or_sizes(data_or_sizes, self.dtype, self.device)
+
+
+def factor_first(method: F, keyword: str, tensors: int) -> F:
+    """Let `method` also take its factor before its tensors, as in `add_(-lr, grad)` for `add_(grad, alpha=-lr)`."""
+
+    @functools.wraps(method)
+    def either(self: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+        if len(args) == tensors + 1 and not isinstance(args[0], TensorBase):
+            return method(self, *args[1:], **{keyword: args[0]}, **kwargs)
+        return method(self, *args, **kwargs)
+
+    return cast(F, either)

@@ -15,7 +15,8 @@ from microtorch.arrays.shapes import Size
 from microtorch.engine import adjoints, differentiate, hooks, inplace, tensor_base
 from microtorch.engine.inplace import in_place
 from microtorch.engine.tensor_base import TensorBase, wrap
-from microtorch.ops import conversion, filling, gathering, indexing, shaping
+from microtorch.ops import arithmetic, conversion, filling, gathering, indexing, shaping
+from microtorch.tensor_types import factor_first
 
 _OPERANDS = (TensorBase, float, int, np.generic)
 
@@ -174,7 +175,7 @@ class Tensor(TensorBase):
     # Operators
 
     __add__, __radd__, __iadd__ = _operator(ops.add), _reflected(ops.add), _operator(in_place(ops.add))
-    __sub__, __rsub__, __isub__ = _operator(ops.sub), _reflected(ops.sub), _operator(in_place(ops.sub))
+    __sub__, __rsub__, __isub__ = _operator(ops.sub), _reflected(arithmetic.rsub), _operator(in_place(ops.sub))
     __mul__, __rmul__, __imul__ = _operator(ops.mul), _reflected(ops.mul), _operator(in_place(ops.mul))
     __pow__, __rpow__, __ipow__ = _operator(ops.pow), _reflected(ops.pow), _operator(in_place(ops.pow))
     __truediv__, __rtruediv__ = _operator(ops.true_divide), _reflected(ops.true_divide)
@@ -325,17 +326,19 @@ class Tensor(TensorBase):
         """A view with the last two dimensions swapped."""
         return ops.transpose(self, -2, -1)
 
-    new_tensor, new_full = creation.new_tensor, creation.new_full
+    new, new_tensor, new_full = tensor_types.new, creation.new_tensor, creation.new_full
     new_zeros, new_ones, new_empty = creation.new_zeros, creation.new_ones, creation.new_empty
 
     # In place
 
-    add_, sub_, mul_, div_ = in_place(ops.add), in_place(ops.sub), in_place(ops.mul), in_place(ops.div)
+    add_, sub_ = factor_first(in_place(ops.add), "alpha", 1), factor_first(in_place(ops.sub), "alpha", 1)
+    mul_, div_, lerp_ = in_place(ops.mul), in_place(ops.div), in_place(ops.lerp)
     pow_, neg_, abs_, sqrt_ = in_place(ops.pow), in_place(ops.neg), in_place(ops.abs), in_place(ops.sqrt)
     exp_, log_, sign_ = in_place(ops.exp), in_place(ops.log), in_place(ops.sign)
     relu_, sigmoid_, tanh_ = in_place(ops.relu), in_place(ops.sigmoid), in_place(ops.tanh)
     floor_, ceil_, round_ = in_place(ops.floor), in_place(ops.ceil), in_place(ops.round)
-    lerp_, addcmul_, addcdiv_ = in_place(ops.lerp), in_place(ops.addcmul), in_place(ops.addcdiv)
+    addcmul_ = factor_first(in_place(ops.addcmul), "value", 2)
+    addcdiv_ = factor_first(in_place(ops.addcdiv), "value", 2)
     clamp_, masked_fill_ = in_place(ops.clamp), in_place(ops.masked_fill)
     tril_, triu_ = in_place(ops.tril), in_place(ops.triu)
     scatter_, scatter_add_, index_add_ = gathering.scatter_, in_place(ops.scatter_add), in_place(ops.index_add)
@@ -358,6 +361,8 @@ class Tensor(TensorBase):
     def dim(self) -> builtins.int:
         """The number of dimensions."""
         return self._array.ndim
+
+    ndimension = dim
 
     def element_size(self) -> builtins.int:
         """The bytes in one element."""

@@ -84,7 +84,7 @@ def test_recorded_gradients_and_hooks_leave_no_cycles(no_cycle_collector):
 
 
 def test_only_what_the_rules_name_is_saved():
-    constant, hidden = torch.ones(3), leaf([1.0, 2.0, 3.0]) * 2
+    constant, hidden = torch.ones(100), leaf([1.0] * 100) * 2
     reference = weakref.ref(hidden._array)
     product = hidden * constant  # the rule for `hidden` needs only `constant`
     del hidden

@@ -61,9 +61,10 @@ f.add_(w); w.data.add_(1); w.detach().mul_(2); w[0].add_(1); b.add_(1)
 PYTHON = """
 f.item(); float(f); int(f); len(f.sum()); iter(f.sum()); list(i); 2 in i; format(f, ".2f"); [1, 2][f[0, 0]]
 [1, 2][i[:1]]; sum(f); f + a[0]; f[0, :2] + a; a * w[0, :2]; a + f[0, :2]; a @ f; f.T @ a; a == f[0, :2]; np.exp(f)
-np.asarray(w); np.array([i, i]); a / f[0, :2]; f + [1]; f == None; f != "a"; f < None; f * None
-torch.add(1, f); torch.exp(2.0); torch.sigmoid(a); torch.sum([1]); torch.mul(f, [1]); reversed(i); max(i); abs(-i); +i
-bool(e); f.sum().tolist(); len({f, f, w}); torch.tanh(input=f); torch.tanh(f, f); f.sum(bad=1)
+np.asarray(w); np.array([i, i]); a / f[0, :2]; f.add_(-0.5, f); f.addcmul_(2, f, f); i.new([3]); f.ndimension()
+torch.finfo(torch.float16).eps; torch.iinfo(torch.int8).min; torch.finfo(i.dtype); f + [1]; f == None; f != "a"
+f < None; f * None; torch.add(1, f); torch.exp(2.0); torch.sigmoid(a); torch.sum([1]); torch.mul(f, [1]); reversed(i)
+max(i); abs(-i); +i; bool(e); f.sum().tolist(); len({f, f, w}); torch.tanh(input=f); torch.tanh(f, f); f.sum(bad=1)
 """
 GRADIENTS = """
 w.sum().backward(torch.ones(2)); w.backward(f.double()); setattr(w, "grad", i); setattr(w, "grad", 1)

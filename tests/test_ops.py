@@ -9,6 +9,7 @@ from both import assert_same, plain
 from hypothesis import given
 from hypothesis import strategies as st
 from op_table import ROWS
+from public_api import offered
 from table_tools import Draw, convert
 
 import microtorch
@@ -56,13 +57,13 @@ def test_values_dtypes_layouts_and_gradients_match_pytorch(row, device, torch, d
     for our, their in zip(tensors_in(ours), tensors_in(theirs)):
         assert our.device.type == device
         # Whatever a program can view() under PyTorch, it must be able to here.
-        if all(one.is_contiguous() for one in tensors_in(arguments)):
+        if len(tensors_in(arguments)) == 1 or all(one.is_contiguous() for one in tensors_in(arguments)):
             assert our.is_contiguous() or not their.is_contiguous()
 
 
 def public_names():
     ops = [name for name, value in vars(microtorch.ops).items() if inspect.isfunction(value)]
-    functions = [name for name, value in vars(microtorch.nn.functional).items() if inspect.isfunction(value)]
+    functions = [name for name, value in offered(microtorch.nn.functional).items() if inspect.isfunction(value)]
     layers = [
         name
         for name, value in vars(microtorch.nn).items()

@@ -53,7 +53,7 @@ def disagreement(ours, overloads):
         wrong = [
             f"{a[0]} in the place of {b[0]}"
             for a, b in pairs
-            if a[0] != b[0] and b[0] != "self" and a[1] != Parameter.POSITIONAL_ONLY
+            if a[0] != b[0] and b[0] not in ("self", "cls") and a[1] != Parameter.POSITIONAL_ONLY
         ]
         for name, kind, default in ours:
             if name in known and not same_default(default, known[name]):

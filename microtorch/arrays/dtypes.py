@@ -55,6 +55,27 @@ def set_default_dtype(d: dtype) -> None:
     _default_float = d
 
 
+class finfo:
+    """The `eps`, `min`, `max` and `tiny` of a floating-point dtype."""
+
+    def __init__(self, type: dtype | None = None) -> None:
+        if to_numpy(type).kind != "f":
+            raise TypeError(f"finfo needs a floating-point dtype, not {type}: use iinfo")
+        limits = np.finfo(to_numpy(type))
+        self.bits = limits.bits
+        self.eps, self.min, self.max, self.tiny = map(float, (limits.eps, limits.min, limits.max, limits.tiny))
+
+
+class iinfo:
+    """The `min` and `max` of an integer dtype."""
+
+    def __init__(self, type: dtype) -> None:
+        if to_numpy(type).kind not in "iu":
+            raise TypeError(f"iinfo needs an integer dtype, not {type}: use finfo")
+        limits = np.iinfo(to_numpy(type))
+        self.bits, self.min, self.max = limits.bits, limits.min, limits.max
+
+
 def to_numpy(requested: Any, otherwise: np.dtype | None = None) -> np.dtype:
     """The NumPy dtype for a user's `dtype=`. None means `otherwise`, or else the default float."""
     if isinstance(requested, dtype):

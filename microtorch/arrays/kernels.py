@@ -51,7 +51,7 @@ def _summation_into(shape: Shape, dtype: np.dtype, axes: Shape, result: Shape) -
 
     def plainly(array: Array) -> Array:
         sums = np.add.reduce(array, axes, accumulator) if type(array) is np.ndarray else array.sum(axes, accumulator)
-        sums = sums.astype(dtype) if dtype == np.float16 else sums
+        sums = contiguous(sums.astype(dtype) if dtype == np.float16 else sums)
         return sums if sums.shape == result else sums.reshape(result)
 
     if dtype in _BLAS_FLOATS and len(axes) > 1 and axes[:2] == (0, 2):  # all but the channels, as batch norm sums

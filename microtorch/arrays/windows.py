@@ -35,7 +35,7 @@ class Windows(NamedTuple):
         return tuple(map(sum, zip(self.space, self.before, self.after)))
 
     @property
-    def count(self) -> Shape:
+    def counts(self) -> Shape:
         """How many windows fit along each dimension: the size of the output."""
         fields = zip(self.padded, self.kernel, self.stride, self.dilation)
         return tuple((size - dilation * (kernel - 1) - 1) // stride + 1 for size, kernel, stride, dilation in fields)
@@ -50,10 +50,10 @@ class Windows(NamedTuple):
 
 
 def _window_view(array: Array, windows: Windows, first: int) -> Array:
-    """A view in which the spatial dimensions, from `first` on, become [*kernel, *count]."""
+    """A view in which the spatial dimensions, from `first` on, become [*kernel, *counts]."""
     last = first + len(windows.space)
     steps = array.strides[first:last]
-    shape = (*array.shape[:first], *windows.kernel, *windows.count, *array.shape[last:])
+    shape = (*array.shape[:first], *windows.kernel, *windows.counts, *array.shape[last:])
     within, between = ([step * by for step, by in zip(steps, field)] for field in (windows.dilation, windows.stride))
     strides = (*array.strides[:first], *within, *between, *array.strides[last:])
     if type(array) is np.ndarray:
@@ -77,7 +77,7 @@ def _canvas(like: Array, channels: int, windows: Windows) -> tuple[Array, Array]
 
 def _bands(view: Array, windows: Windows) -> Iterator[tuple[Array, slice]]:
     """A window view in bands of output rows, each with the range of output columns that it covers."""
-    rows, axis = windows.count[0], 1 + len(windows.kernel)
+    rows, axis = windows.counts[0], 1 + len(windows.kernel)
     limit = _COLUMNS_AT_ONCE if type(view) is np.ndarray else _COLUMNS_AT_ONCE_ON_GPU
     height, width = max(1, limit * rows // max(view.size, 1)), math.prod(view.shape[axis + 1 :])
     for row in range(0, rows, height):
@@ -99,7 +99,7 @@ def _by_group(array: Array, groups: int) -> Array:
 
 def correlate(input: Array, weight: Array, bias: Array, windows: Windows) -> Array:
     """The convolution: `weight @ columns`."""
-    out = devices.library_of(input).empty((len(weight), *windows.count, len(input)), input.dtype)
+    out = devices.library_of(input).empty((len(weight), *windows.counts, len(input)), input.dtype)
     filters, rows = _by_group(weight, windows.groups), _by_group(out, windows.groups)
     for columns, span in _columns(input, windows):
         product = filters @ columns
@@ -145,14 +145,14 @@ def argmax(input: Array, windows: Windows) -> Array:
         best = np.maximum(best, candidate)
 
     # places[window, offset] is the position that each could choose. Padding wins only among equals of -inf.
-    places = np.zeros((*windows.count, *windows.kernel), np.int64)
+    places = np.zeros((*windows.counts, *windows.kernel), np.int64)
     for dim, (size, stride, dilation, before) in enumerate(
         zip(windows.space, windows.stride, windows.dilation, windows.before)
     ):
         starts, steps = (_along(places.shape, axis) for axis in (dim, len(windows.space) + dim))
         position = starts * stride + steps * dilation - before
         places = places * size + np.where(position < 0, position % dilation, position)
-    first_of_window = np.arange(0, places.size, len(offsets)).reshape(windows.count)
+    first_of_window = np.arange(0, places.size, len(offsets)).reshape(windows.counts)
     return library.asarray(places).take(winner + library.asarray(first_of_window))
 
 

@@ -1,7 +1,6 @@
 """Computing gradients, and checking them."""
 
-import typing as _typing
-
+from microtorch import unsupported as _unsupported
 from microtorch.autograd import functional as functional
 from microtorch.autograd.anomaly import detect_anomaly as detect_anomaly
 from microtorch.autograd.anomaly import set_detect_anomaly as set_detect_anomaly
@@ -15,7 +14,5 @@ from microtorch.engine.differentiate import grad as grad
 from microtorch.engine.grad_mode import enable_grad as enable_grad
 from microtorch.engine.grad_mode import no_grad as no_grad
 from microtorch.engine.grad_mode import set_grad_enabled as set_grad_enabled
-from microtorch.unsupported import refusing as _refusing
 
-if not _typing.TYPE_CHECKING:
-    __getattr__ = _refusing(__name__)
+_unsupported.explain_missing_names(__name__)

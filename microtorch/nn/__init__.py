@@ -1,7 +1,6 @@
 """Layers, losses and the `Module` that they are built on."""
 
-import typing as _typing
-
+from microtorch import unsupported as _unsupported
 from microtorch.nn import functional as functional
 from microtorch.nn import init as init
 from microtorch.nn import utils as utils
@@ -19,7 +18,5 @@ from microtorch.nn.modules.pooling import *
 from microtorch.nn.modules.recurrent import *
 from microtorch.nn.modules.transformer import *
 from microtorch.nn.parameter import Parameter as Parameter
-from microtorch.unsupported import refusing as _refusing
 
-if not _typing.TYPE_CHECKING:
-    __getattr__ = _refusing(__name__)
+_unsupported.explain_missing_names(__name__)

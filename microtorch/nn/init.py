@@ -8,6 +8,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from microtorch import unsupported as _unsupported
 from microtorch.creation import eye, from_numpy
 from microtorch.engine.grad_mode import no_grad
 from microtorch.random import Source, randn
@@ -164,3 +165,6 @@ def _kaiming_std(tensor: Tensor, slope: float, mode: str, nonlinearity: str) -> 
     if mode.lower() not in fans:
         raise ValueError(f'mode must be "fan_in" or "fan_out", not {mode!r}')
     return calculate_gain(nonlinearity, slope) / math.sqrt(max(fans[mode.lower()], 1))  # an empty tensor's fan is 0
+
+
+_unsupported.explain_missing_names(__name__)

@@ -43,6 +43,12 @@ def _sub(input: Array, other: Array) -> Array:
 
 
 @op(input=lambda grad: -grad)
+def rsub(number: float, input: Array) -> Array:
+    """`number - input`, which PyTorch counts as an op of its own."""
+    return _sub(number, input)
+
+
+@op(input=lambda grad: -grad)
 def neg(input: Array) -> Array:
     """`-input`."""
     _refuse_bool("negation", input, input)

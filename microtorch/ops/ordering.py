@@ -53,12 +53,12 @@ def _shared_among_winners(grad: Array, input: Array, axes: Shape, out: Array) ->
 
 @op(input=_shared_among_winners)
 def _amax(input: Array, axes: Shape, keepdim: bool) -> Array:
-    return input.max(axis=axes, keepdims=keepdim)
+    return kernels.contiguous(input.max(axis=axes, keepdims=keepdim))
 
 
 @op(input=_shared_among_winners)
 def _amin(input: Array, axes: Shape, keepdim: bool) -> Array:
-    return input.min(axis=axes, keepdims=keepdim)
+    return kernels.contiguous(input.min(axis=axes, keepdims=keepdim))
 
 
 @composite

@@ -73,7 +73,7 @@ def _prod_gradient(grad: Array, input: Array, dim: int, out: Array) -> Array:
 
 @op(input=_prod_gradient)
 def _prod(input: Array, dim: int, keepdim: bool) -> Array:
-    return input.prod(axis=dim, dtype=_accumulator(input), keepdims=keepdim)
+    return kernels.contiguous(input.prod(axis=dim, dtype=_accumulator(input), keepdims=keepdim))
 
 
 @composite
@@ -201,4 +201,4 @@ def _accumulator(input: Array) -> np.dtype:
 
 
 def _truth(result: Array, input: Array) -> Array:
-    return result.astype(np.uint8) if input.dtype == np.uint8 else result  # PyTorch's old masks were uint8
+    return kernels.contiguous(result.astype(np.uint8) if input.dtype == np.uint8 else result)  # as for old masks

@@ -19,8 +19,8 @@ if TYPE_CHECKING:
     from microtorch.tensors import Tensor
 
 __all__ = [
-    "reshape", "flatten", "unflatten", "squeeze", "unsqueeze", "transpose", "swapaxes", "t", "permute", "movedim", "broadcast_to",
-    "broadcast_tensors", "clone", "flip", "roll", "tile", "meshgrid", "numel",
+    "reshape", "flatten", "unflatten", "squeeze", "unsqueeze", "transpose", "swapaxes", "t", "permute", "movedim",
+    "broadcast_to", "broadcast_tensors", "clone", "flip", "roll", "tile", "meshgrid", "numel",
 ]  # fmt: skip
 
 

@@ -37,7 +37,8 @@ def var(
     if input.dtype is dtypes.float16:
         return var(input.float(), dim, unbiased, keepdim, correction=correction).half()
     if isinstance(dim, bool):  # var(x, False)
-        dim, unbiased = None, dim
+        unbiased = dim
+        dim = None
     if correction is None:
         correction = 1 if unbiased else 0
     axes = shapes.axes(dim, input.ndim)

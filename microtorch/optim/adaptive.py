@@ -47,7 +47,7 @@ class _Adaptive(Optimizer):
         params, names = [param for param in group["params"] if param._grad is not None], self._averages(group)
         key = [names, *[(id(param), param._array.dtype, type(param._array)) for param in params]]
         known, packs = self._packs.get(id(group), (None, []))
-        if key != known or not all([pack.is_current(self.state) for pack in packs]):
+        if key != known or not all(pack.is_current(self.state) for pack in packs):
             packs = packs_of(params, self.state, names)
             live = {id(one) for one in self.param_groups}
             self._packs = {at: kept for at, kept in self._packs.items() if at in live} | {id(group): (key, packs)}

@@ -13,6 +13,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, SupportsFloat
 
+from microtorch import unsupported as _unsupported
 from microtorch.optim.optimizer import Optimizer
 from microtorch.tensors import Tensor
 
@@ -261,3 +262,6 @@ def _per_group(name: str, given: Any, optimizer: Optimizer) -> list[Any]:
     if len(given) != count:
         raise ValueError(f"expected {count} {name}, one for each parameter group, but got {len(given)}")
     return list(given)
+
+
+_unsupported.explain_missing_names(__name__)

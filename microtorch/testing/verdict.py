@@ -101,7 +101,7 @@ class _Inspection:
                 if (
                     best := _ruling_out(claimed[row], slopes[:, row], _ROUNDING * sizes[row] / _STEPS, rtol)
                 ) is not None:
-                    return row, best
+                    return int(row), best
         return None
 
     def slopes_or_nan(self, name: str, elements: np.ndarray, direction: np.ndarray, step: float) -> np.ndarray:

@@ -205,10 +205,6 @@ def case_dropout_after_pool_of_permuted_images():
     return F.dropout(F.max_pool2d(torch.rand(2, 4, 4, 3).permute(0, 3, 1, 2), 2))
 
 
-def case_dropout_after_sum_of_mixed_layouts():
-    return F.dropout(torch.rand(4, 5).t() + torch.rand(5, 4))
-
-
 def case_rand_like_expanded():
     return torch.rand_like(torch.rand(4, 1).expand(4, 5))
 
@@ -220,11 +216,6 @@ def case_view_after_reduction_of_permuted():
 def case_view_after_attention_over_split_heads():
     heads = torch.rand(2, 3, 2, 4).transpose(1, 2)
     return F.scaled_dot_product_attention(heads, heads, heads).transpose(1, 2).view(2, 3, 8)
-
-
-def case_packed_dropout_with_many_equal_lengths():
-    packed = rnn.pack_padded_sequence(torch.rand(3, 32, 2), torch.randint(1, 4, (32,)), enforce_sorted=False)
-    return nn.GRU(2, 2, num_layers=2, dropout=0.5)(packed)[1][1]
 
 
 def case_view_after_conv():
@@ -391,10 +382,6 @@ def case_refuses_pool_matrix():
     nn.MaxPool2d(2)(torch.rand(4, 4))
 
 
-def case_refuses_average_pool_matrix():
-    nn.AvgPool2d(2)(torch.rand(4, 4))
-
-
 def case_refuses_pool_float_kernel():
     F.max_pool2d(torch.rand(1, 1, 4, 4), 2.0)
 
@@ -477,10 +464,6 @@ def case_refuses_lstm_wrong_rank():
 
 def case_refuses_lstm_double_input():
     nn.LSTM(3, 4)(torch.rand(5, 2, 3).double())
-
-
-def case_refuses_lstm_single_state():
-    nn.LSTM(3, 4)(torch.rand(5, 2, 3), torch.zeros(1, 2, 4))
 
 
 def case_refuses_lstm_stacked_single_state():

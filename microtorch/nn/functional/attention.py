@@ -30,12 +30,15 @@ def scaled_dot_product_attention(
         )
     if attn_mask is not None and attn_mask.dtype is dtypes.boolean:
         attn_mask = additive(~attn_mask, query)
+    may_be_blind = attn_mask is not None
     if is_causal:
         future = query.new_full((query.size(-2), key.size(-2)), -math.inf).triu(1)
-        if attn_mask is None:  # no query is left with nothing to look at
-            return attention_weights(query, key, future, dropout_p, scale) @ value
-        attn_mask = attn_mask + future
-    return attention_weights(query, key, attn_mask, dropout_p, scale, zero_if_blind=True) @ value
+        attn_mask = future if attn_mask is None else attn_mask + future
+    output = attention_weights(query, key, attn_mask, dropout_p, scale, may_be_blind) @ value
+    if not dropout_p and query.ndim == 4 and output.shape == query.shape and query.stride(1) < query.stride(2):
+        # PyTorch keeps the query's layout here, and programs rely on that to view() the heads side by side.
+        return output.transpose(1, 2).contiguous().transpose(1, 2)
+    return output
 
 
 def attention_weights(

@@ -98,11 +98,12 @@ def _class_loss(
 
     if target.dtype is dtypes.uint8:
         target = target.long()
+    elif target.dtype is not dtypes.int64:
+        raise RuntimeError(f"class indices must be int64, not {target._array.dtype}: convert them with .long()")
     classes, kept = shape[1], None
     if 0 <= ignore_index < classes or not kernels.all_between(target._array, 0, classes - 1):
         kept = target != ignore_index
         target = target * kept
-    if kept is not None or target.dtype is not dtypes.int64:
         kernels.check_range("the target of this loss", target._array, classes)
     if weight is None and kept is None and not smoothing:
         return _nll_loss(log_probs, target, reduction)

@@ -94,7 +94,7 @@ def convolve(
     layout = Windows(
         input._array.shape[2:], kernel, strides, dilations, *margins(padding, kernel, strides, dilations), groups
     )
-    return _convolution(input, weight, bias, fitting(name, layout))
+    return laid_out_like(input, _convolution(input, weight, bias, fitting(name, layout)))
 
 
 def conv_transpose2d(
@@ -126,9 +126,17 @@ def conv_transpose2d(
     inner = tuple(size + min(0, cut) for size, cut in zip(space, after))
     layout = Windows(inner, kernel, strides, dilations, before, tuple(max(0, cut) for cut in after), groups)
     if inner == space:
-        return _transposed_convolution(input, weight, bias, layout)
+        return laid_out_like(input, _transposed_convolution(input, weight, bias, layout))
     result = pad(_transposed_convolution(input, weight, None, layout), (0, space[1] - inner[1], 0, space[0] - inner[0]))
     return result if bias is None else result + bias[:, None, None]
+
+
+def laid_out_like(images: Tensor, result: Tensor) -> Tensor:
+    """`result`, with its channels last in memory if those of `images` are. A later dropout draws in that order."""
+    array = images._array
+    if array.ndim != 4 or array.flags.c_contiguous or not array.transpose(0, 2, 3, 1).flags.c_contiguous:
+        return result
+    return result.permute(0, 2, 3, 1).contiguous().permute(0, 3, 1, 2)
 
 
 def each(dims: int, given: Sizes, name: str, least: int = 1) -> Shape:
@@ -152,7 +160,7 @@ def margins(padding: Sizes | str, kernel: Shape, stride: Shape, dilation: Shape)
 
 def fitting(name: str, layout: Windows) -> Windows:
     """`layout`, provided that at least one window fits."""
-    if min(layout.count) < 1 or 0 in layout.space + layout.kernel:
+    if min(layout.counts) < 1 or 0 in layout.space + layout.kernel:
         raise RuntimeError(
             f"{name}: a kernel of {list(layout.kernel)} with dilation {list(layout.dilation)} does not fit an input "
             f"of {list(layout.space)}, padded to {list(layout.padded)}: use padding, or fewer layers that shrink it"

@@ -13,6 +13,7 @@ from microtorch.arrays.quiet import quiet
 from microtorch.engine.arguments import composite
 from microtorch.engine.inplace import edit
 from microtorch.engine.joint import Backward, joint
+from microtorch.nn.functional.convolution import laid_out_like
 from microtorch.ops import rsqrt
 from microtorch.ops.reductions import mean_over, sum_over
 from microtorch.tensors import Tensor
@@ -100,7 +101,15 @@ def batch_norm(
     shape = input._array.shape
     if len(shape) < 2:
         raise ValueError(f"batch_norm needs [batch, channels, ...], not shape {list(shape)}")
+    if input.dtype is dtypes.float16 and any(
+        one is not None and one.dtype is dtypes.float32 for one in (running_mean, weight)
+    ):
+        return batch_norm(input.float(), running_mean, running_var, weight, bias, training, momentum, eps).half()
     _check("batch_norm", input, shape[1:2], running_mean, running_var, weight, bias)
+    if not input._array.flags.c_contiguous:
+        return laid_out_like(
+            input, batch_norm(input.contiguous(), running_mean, running_var, weight, bias, training, momentum, eps)
+        )
     if not training:
         if running_mean is None or running_var is None:
             raise RuntimeError("batch_norm needs running_mean and running_var unless it is training")

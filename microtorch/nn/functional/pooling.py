@@ -14,7 +14,7 @@ from microtorch.creation import tensor
 from microtorch.engine.adjoints import pick
 from microtorch.engine.arguments import composite
 from microtorch.engine.tensor_base import wrap
-from microtorch.nn.functional.convolution import Sizes, conv2d, each, fitting
+from microtorch.nn.functional.convolution import Sizes, conv2d, each, fitting, laid_out_like
 from microtorch.nn.functional.padding import pad
 from microtorch.ops import stack
 from microtorch.tensors import Tensor
@@ -59,6 +59,7 @@ def _max_pool(input: Tensor, layout: Windows, return_indices: bool) -> Any:
     places = windows.argmax(array, layout)
     starts = devices.library_of(array).arange(0, array.size, math.prod(layout.space))
     result = pick(input.reshape(-1), (places + starts.reshape(array.shape[:-dims] + (1,) * dims),))
+    result = laid_out_like(input, result)
     return (result, wrap(places)) if return_indices else result
 
 
@@ -82,12 +83,12 @@ def avg_pool2d(
     sums = conv2d(planes, input.new_ones(1, 1, *layout.kernel), None, layout.stride, layout.before)
     lengths = []
     for size, kernel, step, margin, count in zip(
-        layout.space, layout.kernel, layout.stride, layout.before, layout.count
+        layout.space, layout.kernel, layout.stride, layout.before, layout.counts
     ):
         starts, counted = np.arange(count) * step - margin, margin if count_include_pad else 0
         lengths.append(np.minimum(starts + kernel, size + counted) - np.maximum(starts, -counted))
     divisor = divisor_override or tensor(np.outer(*lengths), dtype=input.dtype, device=input.device)
-    return sums.reshape(*input.shape[:-2], *layout.count) / divisor
+    return laid_out_like(input, sums.reshape(*input.shape[:-2], *layout.counts) / divisor)
 
 
 @composite

@@ -96,7 +96,7 @@ def gru(input: Array, w_ih: Array, w_hh: Array, b_ih: Array, b_hh: Array, h: Arr
 def lstm(
     input: Array, w_ih: Array, w_hh: Array, b_ih: Array, b_hh: Array, h: Array, c: Array
 ) -> tuple[Array, Backward]:
-    """With gates i, f and o, and the candidate g: c = f * c + i * g; h = o * tanh(c). Returns every h, and the last c."""
+    """With gates i, f and o, and the candidate g: c = f * c + i * g; h = o * tanh(c). Gives each h, the last c."""
     batch, width = h.shape
     recurrent, states, kept = _by_gate(w_hh, 4), [h], []
     for term in _input_terms(input, w_ih, _both(b_ih, b_hh), 4):

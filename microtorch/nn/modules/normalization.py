@@ -94,9 +94,7 @@ class _BatchNorm(_Norm):
 
     def forward(self, input: Tensor) -> Tensor:
         if input.ndim not in self._input_dims:
-            raise ValueError(
-                f"{type(self).__name__} needs {' or '.join(map(str, self._input_dims))} dimensions, not shape {list(input.shape)}"
-            )
+            raise ValueError(f"{type(self).__name__} needs ndim in {self._input_dims}, not shape {list(input.shape)}")
         tracking = self.training and self.track_running_stats and self.running_mean is not None
         mean, var = (self.running_mean, self.running_var) if tracking or not self.training else (None, None)
         momentum = self.momentum

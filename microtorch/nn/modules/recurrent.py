@@ -62,12 +62,12 @@ class _Recurrent(Module):
     def _initial_state(self, hx: Any, input: Tensor, shape: Sequence[int]) -> State:
         if input.size(-1) != self.input_size:
             raise RuntimeError(
-                f"{self.mode}: the input's last size must be input_size={self.input_size}, but it is {list(input.shape)}"
+                f"{self.mode}: the input must end in input_size={self.input_size}, but is {list(input.shape)}"
             )
         count = 2 if self.mode == "LSTM" else 1
         state = [input.new_zeros(shape)] * count if hx is None else [hx] if count == 1 else list(hx)
         if len(state) != count or any(not isinstance(part, Tensor) or part.shape != tuple(shape) for part in state):
-            got = [list(getattr(part, "shape", ())) for part in state]
+            got = [list(part.shape) if isinstance(part, Tensor) else type(part).__name__ for part in state]
             raise RuntimeError(
                 f"{self.mode}: expected a hidden state of {count} tensor(s) of shape {list(shape)}, got {got}"
             )
@@ -139,6 +139,8 @@ class RNNBase(_Recurrent):
             output: Any = input._replace(data=data)
         else:
             self._require_dims(input, 2, 3)
+            if input._array.dtype != self.weight_ih_l0._array.dtype:
+                raise ValueError(*dtypes.mismatch(self.mode, input._array, self.weight_ih_l0._array).args)
             batched = input.ndim == 3
             steps = input[:, None] if not batched else input.transpose(0, 1) if self.batch_first else input
             if len(steps) == 0:

@@ -1,4 +1,7 @@
 """Helpers for training networks."""
 
+from microtorch import unsupported as _unsupported
 from microtorch.nn.utils import rnn as rnn
 from microtorch.nn.utils.clip_grad import *
+
+_unsupported.explain_missing_names(__name__)

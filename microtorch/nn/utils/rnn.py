@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from microtorch.arrays import errors
 from microtorch.creation import from_numpy, tensor
 from microtorch.tensors import Tensor
 
@@ -36,6 +37,9 @@ def pad_sequence(
     items = list(sequences)
     if not items or padding_side not in ("left", "right"):
         raise RuntimeError('pad_sequence needs at least one sequence, and a padding_side of "left" or "right"')
+    for item in items:
+        if not isinstance(item, Tensor):
+            raise errors.not_a_tensor("pad_sequence", item)
     longest = max(map(len, items))
     sizes = (len(items), longest) if batch_first else (longest, len(items))
     padded = items[0].new_full((*sizes, *items[0].shape[1:]), padding_value)
@@ -58,7 +62,7 @@ def pack_padded_sequence(
         or not 0 < counts.min() <= counts.max() <= len(steps)
     ):
         raise RuntimeError(
-            f"each sequence of a batch shaped {list(input.shape)} needs a length from 1 to its number of steps, not {counts.tolist()}"
+            f"lengths {counts.tolist()} do not fit a batch of {list(input.shape)}: each must be from 1 to its steps"
         )
     if enforce_sorted and (np.diff(counts) > 0).any():
         raise RuntimeError(

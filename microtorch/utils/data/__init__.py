@@ -1,6 +1,9 @@
 """Data sets, and the `DataLoader` that serves them in batches."""
 
+from microtorch import unsupported as _unsupported
 from microtorch.utils.data.collate import *
 from microtorch.utils.data.dataloader import *
 from microtorch.utils.data.dataset import *
 from microtorch.utils.data.sampler import *
+
+_unsupported.explain_missing_names(__name__)
