@@ -3,13 +3,17 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint benchmark reference
+.PHONY: demo test breaks lint benchmark reference
 
 demo: $(VENV)/.examples
 	$(BIN)/python examples/apples_pears.py $(ARGS)
 
 test: $(VENV)/.test
 	$(BIN)/python -m pytest -n auto $(ARGS)
+
+# Break every derivative rule in turn; the gradient checks must notice each time.
+breaks: $(VENV)/.test
+	$(BIN)/python tests/break_rules.py
 
 lint: $(VENV)/.lint
 	$(BIN)/ruff check .

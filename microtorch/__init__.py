@@ -5,6 +5,7 @@ import typing as _typing
 
 from microtorch import unsupported as _unsupported
 from microtorch.aliases import *
+from microtorch.arrays import memory as _memory
 from microtorch.arrays.devices import device as device
 from microtorch.arrays.dtypes import dtype as dtype
 from microtorch.arrays.dtypes import finfo as finfo
@@ -21,6 +22,7 @@ from microtorch.tensor_types import *
 from microtorch.tensors import Tensor as Tensor
 
 __version__ = "0.1.0"
+_memory.keep_freed_memory()
 
 if _typing.TYPE_CHECKING:
     from microtorch import accelerator as accelerator

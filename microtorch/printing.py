@@ -104,6 +104,7 @@ _NODE_NAMES = {
     "true_divide": "Div", "scale": "Mul", "cast": "ToCopy", "to_gpu": "ToCopy", "to_cpu": "ToCopy", "pick": "Index",
     "take_along": "Gather", "amax": "Max", "amin": "Min", "sum_over": "Sum", "mean_over": "Mean", "spread": "Expand",
     "reverse_dims": "Permute", "layer_norm": "NativeLayerNorm", "batch_norm": "NativeBatchNorm", "tanh_gelu": "Gelu",
+    "log_softmax_over": "LogSoftmax", "cross_entropy": "NllLoss",
     "transposed_convolution": "Convolution",
 }  # fmt: skip
 

@@ -37,7 +37,7 @@ def _reflected(function: Callable[..., Tensor]) -> Callable[[Tensor, Any], Tenso
 
     def method(self: Tensor, other: Any) -> Any:
         if isinstance(other, np.ndarray):
-            if function is ops.true_divide:  # the one that PyTorch lets an array start
+            if function is arithmetic.rdiv:  # the one that PyTorch lets an array start
                 return function(creation.as_tensor(other), self)
             raise errors.not_a_tensor(function.__name__, other)
         return function(other, self) if isinstance(other, _OPERANDS) else NotImplemented
@@ -174,11 +174,11 @@ class Tensor(TensorBase):
 
     # Operators
 
-    __add__, __radd__, __iadd__ = _operator(ops.add), _reflected(ops.add), _operator(in_place(ops.add))
-    __sub__, __rsub__, __isub__ = _operator(ops.sub), _reflected(arithmetic.rsub), _operator(in_place(ops.sub))
+    __add__, __radd__, __iadd__ = _operator(arithmetic.plus), _reflected(arithmetic.plus), _operator(in_place(ops.add))
+    __sub__, __rsub__, __isub__ = _operator(arithmetic.minus), _reflected(arithmetic.rsub), _operator(in_place(ops.sub))
     __mul__, __rmul__, __imul__ = _operator(ops.mul), _reflected(ops.mul), _operator(in_place(ops.mul))
     __pow__, __rpow__, __ipow__ = _operator(ops.pow), _reflected(ops.pow), _operator(in_place(ops.pow))
-    __truediv__, __rtruediv__ = _operator(ops.true_divide), _reflected(ops.true_divide)
+    __truediv__, __rtruediv__ = _operator(ops.true_divide), _reflected(arithmetic.rdiv)
     __floordiv__, __rfloordiv__ = _operator(ops.floor_divide), _reflected(ops.floor_divide)
     __itruediv__, __ifloordiv__ = _operator(in_place(ops.true_divide)), _operator(in_place(ops.floor_divide))
     __mod__, __rmod__, __imod__ = (

@@ -75,13 +75,12 @@ def all_rules():
         f"{module.__name__}.{name}": engine_rule(module, name)
         for module, name in ((inplace, "_written"), (inplace, "_erase"), (views, "_into_base"))
     }
-    for op in (item for item in gc.get_objects() if isinstance(item, Op)):
+    for op in (item for item in gc.get_objects() if issubclass(type(item), Op)):
         if isinstance(op, JointOp):
             code = op.forward.__code__
             names = code.co_varnames[: code.co_argcount + bool(code.co_flags & 4)]  # with the name of any *args
             wanted = [name for name in names if op.forward.__annotations__[name] == "Array"]
-            # A loss's weights are arrays, but have no gradient.
-            wanted = [name for name in wanted if "entropy" not in op.name or "weight" not in name]
+            wanted = [name for name in wanted if (op.name, name) != ("cross_entropy", "target")]  # class indices
             rules |= {f"{op.name}({name})": joint_rule(op, names.index(name)) for name in wanted}
         for at, (position, *_) in enumerate(op.rules):
             assert f"{op.name}(argument {position})" not in rules

@@ -10,6 +10,10 @@ import pytest
 
 import microtorch
 
+# Tests run in several processes at once, and BLAS or OpenMP threads would spin waiting for busy cores.
+os.environ["OPENBLAS_NUM_THREADS"] = os.environ["OMP_NUM_THREADS"] = "1"
+microtorch.set_num_threads(1)
+
 STANDIN = str(Path(__file__).parent / "standin")
 _ASK_CUPY = "import cupy, sys; sys.exit(not cupy.cuda.is_available())"
 HAS_GPU = subprocess.run([sys.executable, "-c", _ASK_CUPY], capture_output=True).returncode == 0

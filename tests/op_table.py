@@ -82,6 +82,7 @@ row("sum mean logsumexp", lambda d: (x := d.x(), d.dims(x), d.flag()))
 row("amax amin", lambda d: (x := d.x(min_side=1), d.dims(x), d.flag()))
 row("max min", lambda d: (x := d.x(min_side=1), d.dim(x), d.flag()), variant="dim")
 row("median", lambda d: (x := d.distinct(min_side=1), d.dim(x), d.flag()))
+row("prod cumprod", lambda d: (d.x((2, 6), -1, 1).round().detach().mul(1.5).requires_grad_(), 1), variant="zeros")
 row("prod", lambda d: (x := d.x(), d.dim(x), d.flag()))
 row("cumsum cumprod softmax log_softmax", lambda d: (x := d.x(), d.dim(x)))
 row(
@@ -90,6 +91,7 @@ row(
 )
 row("norm", lambda d: (x := d.distinct(min_side=1), d.one(2, 1, 3, 0.5, math.inf), d.dim(x), d.flag()))
 row("sort", lambda d: (x := d.x(), {"dim": d.dim(x), "descending": d.flag(), "stable": True}))
+row("topk", lambda d: (d.distinct((70,)), d.size(), 0, d.flag()), variant="long")
 row("topk", lambda d: (x := d.distinct(min_dims=1), d.int(0, x.size(dim := d.dim(x))), dim, d.flag()))
 
 # Products
@@ -239,6 +241,7 @@ row("index_select", lambda d: index_add_operands(d)[:3])
 row("index_add", index_add_operands)
 row("masked_select", lambda d: (d.x((s := d.shapes())[0]), d.mask(s[1])))
 row("repeat_interleave", lambda d: (x := d.x(min_dims=1, max_dims=2), d.size(0, 2), d.maybe(d.dim(x))))
+row("repeat_interleave", lambda d: (d.x((3, 2)), d.ints((3,), 0, 2), 0), variant="counts")
 row("diagonal", lambda d: (x := d.x(min_dims=2), d.int(-1, 1), *d.order(x.ndim)[:2]))
 row("diag", lambda d: (d.x(min_dims=1, max_dims=2), d.int(-1, 1)))
 row("trace", lambda d: d.x(d.shape(2, 2)))
@@ -395,6 +398,11 @@ layer("AdaptiveAvgPool2d", lambda d: ((d.size(),), d.x((1, 2, 4, 3))))
 # Normalisation, dropout and embedding
 
 
+def batch_norm(lib, x, *vectors):
+    # Copies, since the statistics are updated in place, and PyTorch's backward misreads a strided weight.
+    return lib.nn.functional.batch_norm(x, *(one.clone() if lib.is_tensor(one) else one for one in vectors))
+
+
 def batch_norm_operands(d):
     x = d.distinct((3, d.size(), *d.one((), (2,), (2, 2))))
     vector = x.shape[1:2]
@@ -413,7 +421,7 @@ functional(
 functional(
     "batch_norm",
     batch_norm_operands,
-    call=lambda lib, x, mean, var, *rest: lib.nn.functional.batch_norm(x, mean.clone(), var.clone(), *rest),
+    call=batch_norm,
 )
 functional("normalize", lambda d: (x := d.distinct(min_dims=1, min_side=1), d.one(2, 1), d.dim(x)))
 functional("dropout", lambda d: (d.x(), d.one(0.3, 0.0, 1.0), d.one(True, True, False)))

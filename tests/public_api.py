@@ -4,6 +4,7 @@ import ast
 import functools
 import importlib
 import inspect
+import textwrap
 from pathlib import Path
 
 NAMESPACES = """nn nn.functional nn.init nn.utils nn.utils.rnn optim optim.lr_scheduler autograd autograd.functional
@@ -68,3 +69,24 @@ def pytorch_overloads(torch, owner, name, function):
         return [parameters(function)]
     except ValueError:
         return []
+
+
+PAGE = Path(__file__).parent.parent / "docs" / "compatibility.md"
+MARK = "<!-- `python tests/public_api.py` writes the rest of this page. -->\n"
+
+
+def listing(library):
+    """The compatibility page's list of names."""
+    spaces = namespaces(library) | {"nn.Module": library.nn.Module}
+    paragraphs = [
+        f"**{f'`{owner}`' if owner else 'Top level'}:** "
+        + ", ".join(f"`{name}`" for name in sorted(offered(space), key=str.lower))
+        for owner, space in spaces.items()
+    ]
+    return "".join(f"\n{textwrap.fill(paragraph, 120, break_long_words=False)}\n" for paragraph in paragraphs)
+
+
+if __name__ == "__main__":
+    import microtorch
+
+    PAGE.write_text(PAGE.read_text().partition(MARK)[0] + MARK + listing(microtorch))

@@ -22,7 +22,7 @@ def no_cycle_collector():
 
 
 def live_nodes():
-    return sum(isinstance(item, Node) for item in gc.get_objects())
+    return sum(issubclass(type(item), Node) for item in gc.get_objects())
 
 
 def leaf(values, device="cpu"):

@@ -8,7 +8,15 @@ from public_api import namespaces, offered, parameters, pytorch_overloads
 
 import microtorch
 
-OUR_OWN = {"GradcheckError", "check_gradients", "shapes", "tensors", "broadcastable_shapes", "broadcastable_tensors"}
+OUR_OWN = {
+    "op",
+    "GradcheckError",
+    "check_gradients",
+    "shapes",
+    "tensors",
+    "broadcastable_shapes",
+    "broadcastable_tensors",
+}
 RECIPES = {"words", "pairs", "uniform", "below", "normal", "integers", "permutation"}  # a Generator's inner workings
 WRONG_IN_PYTORCHS_STUBS = {("Tensor", "requires_grad_")}
 

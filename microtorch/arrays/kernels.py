@@ -13,7 +13,8 @@ from microtorch.arrays import Array, Shape, devices, shapes
 
 _BLAS_FLOATS = (np.dtype("float32"), np.dtype("float64"))
 _LONGEST_BLAS_SUM = 4096  # beyond this, pairwise summation is worth its time in accuracy
-_MOST_CACHED_ZEROS = 2**16
+_WIDE_ROW = 512  # adding one such row in a Python loop beats indexing each of its elements
+_LARGEST_CACHED = 2**14
 _ONES = {np.dtype(kind): kind(1) for kind in (np.float16, np.float32, np.float64)}
 _SAME_SIZE_INT: dict[int, np.dtype] = {2: np.dtype("int16"), 4: np.dtype("int32"), 8: np.dtype("int64")}
 
@@ -96,26 +97,52 @@ def sum_of_squares(array: Array) -> Array:
 
 def largest(array: Array, axes: Shape) -> Array:
     """The maximum over `axes`, which stay as dimensions of size 1."""
+    if type(array) is np.ndarray and axes == (array.ndim - 1,) and 0 < array.shape[-1] <= 64 <= array.size // 4:
+        # NumPy restarts its loop for each short row. Transposed, the loop runs across all of them.
+        rows = array.reshape(-1, array.shape[-1])
+        return np.maximum.reduce(transpose_into(np.empty(rows.shape[::-1], rows.dtype), rows)).reshape(
+            *array.shape[:-1], 1
+        )
     return array.max(axis=axes, keepdims=True)
+
+
+def transpose_into(out: Array, matrix: Array) -> Array:
+    """`out[...] = matrix.T`. A tall matrix is copied in strips that fit the CPU's nearest cache."""
+    strip = max(32, 2**13 // max(matrix.shape[1], 1)) if type(matrix) is np.ndarray else len(matrix) or 1
+    for start in range(0, len(matrix), strip):
+        out[:, start : start + strip] = matrix[start : start + strip].T
+    return out
 
 
 def matmul(a: Array, b: Array) -> Array:
     """`a @ b`. `dot` is quicker to call, and one large product is quicker than a stack of small ones."""
-    if b.ndim > 2:
-        return contiguous(a @ b)
+    if b.ndim > 2:  # BLAS is quickest on a stack of small matrices when their rows lie together
+        return contiguous(a @ (b if b.strides[-1] == b.itemsize or b.shape[-2] * b.shape[-1] > 2**14 else b.copy()))
     if a.ndim <= 2:
         return a.dot(b)
     return a.reshape(math.prod(a.shape[:-1]), a.shape[-1]).dot(b).reshape(a.shape[:-1] + b.shape[1:])
 
 
-def at_least_zero(array: Array) -> Array:
-    """`maximum(array, 0)`. NumPy vectorises it only between two arrays, so small ones get an array of zeros."""
-    if type(array) is np.ndarray and array.size <= _MOST_CACHED_ZEROS and array.flags.c_contiguous:
-        return np.maximum(array, _zeros(array.shape, array.dtype))
-    return np.maximum(array, 0)
+def maximum(array: Array, number: float) -> Array:
+    """`np.maximum(array, number)`, which NumPy vectorises only between two arrays."""
+    return _against_filled(np.maximum, array, number)
 
 
-_zeros = functools.lru_cache(maxsize=64)(np.zeros)
+def minimum(array: Array, number: float) -> Array:
+    """`np.minimum(array, number)`, which NumPy vectorises only between two arrays."""
+    return _against_filled(np.minimum, array, number)
+
+
+def _against_filled(ufunc: np.ufunc, array: Array, number: float) -> Array:
+    if type(array) is not np.ndarray or type(number) not in (int, float) or not array.flags.c_contiguous:
+        return ufunc(array, number)
+    if array.size <= _LARGEST_CACHED:
+        return ufunc(array, _filled(array.shape, number, array.dtype))
+    result = np.full(array.shape, number, array.dtype)
+    return ufunc(array, result, out=result)
+
+
+_filled = functools.lru_cache(maxsize=64)(np.full)
 
 
 def power(array: Array, exponent: float) -> Array:
@@ -169,15 +196,28 @@ def zero_unless(array: Array, keep: Array) -> Array:
     return np.where(keep, array, array.dtype.type(0))
 
 
+def flat_positions(index: tuple[Array, ...], shape: Shape) -> Array:
+    """One index into the merged leading dimensions of `shape`, from a valid index into each of them."""
+    places = index[0]
+    for part, size in zip(index[1:], shape[1:]):
+        places = places * size + (part % size if part.size and part.min() < 0 else part)
+    return places
+
+
 def add_at(array: Array, index: tuple[Any, ...], values: Array) -> None:
     """`array[index] += values`, except that an element named several times receives every one of its values."""
     arrays = [part for part in index if hasattr(part, "dtype") and part.dtype.kind != "b"]
     if not arrays:
         array[index] += values
     elif type(array) is np.ndarray and len(arrays) == len(index) and array.flags.c_contiguous and array.size:
+        places, width = flat_positions(index, array.shape), math.prod(array.shape[len(index) :])
+        if width >= _WIDE_ROW:
+            rows = array.reshape(-1, width)
+            for place, row in zip(places.ravel().tolist(), values.reshape(-1, width)):
+                rows[place] += row
+            return
         # `add.at` is some ten times quicker with one vector of positions than with anything else.
-        places = index[0] if len(index) == 1 else np.ravel_multi_index(index, array.shape[: len(index)], "wrap")
-        if (width := math.prod(array.shape[len(index) :])) > 1:
+        if width > 1:
             places = places.reshape(-1, 1).astype(np.int64, copy=False) * width + np.arange(width)
         np.add.at(array.reshape(-1), places.reshape(-1), values.reshape(-1))
     else:
@@ -190,7 +230,7 @@ def check_range(
     """Refuse indices outside a dimension. CuPy would wrap them round, and so would NumPy negative ones."""
     if indices.dtype.kind != "i":
         raise RuntimeError(f"{name} needs integer indices, not {indices.dtype}: convert them with .long()")
-    if indices.size:
+    if indices.size and not (indices.itemsize == 8 and not negative and all_below(indices, size)):
         lowest, highest = int(indices.min()), int(indices.max())
         if highest >= size or lowest < (-size if negative else 0):
             raise error(f"{name}: index {highest if highest >= size else lowest} is out of bounds for size {size}")
@@ -199,3 +239,8 @@ def check_range(
 def all_between(array: Array, low: float, high: float) -> bool:
     """Whether every element lies in [low, high]. nan does not."""
     return array.size == 0 or bool(array.min() >= low and array.max() <= high)
+
+
+def all_below(indices: Array, size: int) -> bool:
+    """Whether every int64 index lies in [0, size). Read as unsigned, a negative one is huge, so one pass does."""
+    return indices.size == 0 or bool(indices.view(np.uint64).max() < size)

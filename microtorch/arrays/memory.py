@@ -36,3 +36,12 @@ def _covers(buffer: memoryview, array: np.ndarray) -> bool:
 def address(array: Array) -> int:
     """Where in memory the first element of `array` lies."""
     return int(array.ctypes.data if isinstance(array, np.ndarray) else array.data.ptr)
+
+
+def keep_freed_memory() -> None:
+    """Stop the C library from handing a training step's arrays back to the system, only to fault them in again.
+
+    That can double the time of a step. glibc keeps twice as much free memory as the largest block, up to 32 MB,
+    that it has seen freed. So we free one. It is never touched, and costs microseconds.
+    """
+    np.empty(31 * 2**20, np.uint8)

@@ -6,6 +6,7 @@ to the last axis first, so that every copy moves long runs of memory.
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 from collections.abc import Iterator
@@ -15,7 +16,7 @@ import numpy as np
 
 from microtorch.arrays import Array, Shape, devices, kernels
 
-_COLUMNS_AT_ONCE = 2**18  # elements: they stay in the CPU's cache, and memory does not grow with the kernel's size
+_COLUMNS_AT_ONCE = 2**16  # elements: they stay in the CPU's cache, and memory does not grow with the kernel's size
 _COLUMNS_AT_ONCE_ON_GPU = 2**27
 
 
@@ -31,10 +32,12 @@ class Windows(NamedTuple):
     groups: int = 1
 
     @property
+    @functools.lru_cache(maxsize=256)  # noqa: B019
     def padded(self) -> Shape:
         return tuple(map(sum, zip(self.space, self.before, self.after)))
 
     @property
+    @functools.lru_cache(maxsize=256)  # noqa: B019
     def counts(self) -> Shape:
         """How many windows fit along each dimension: the size of the output."""
         fields = zip(self.padded, self.kernel, self.stride, self.dilation)
@@ -65,8 +68,9 @@ def _batch_last(array: Array) -> Array:
     return array.transpose(*range(1, array.ndim), 0)
 
 
-def _batch_first(array: Array) -> Array:
-    return array.transpose(array.ndim - 1, *range(array.ndim - 1)).copy()
+def _batch_first(array: Array, out: Array) -> None:
+    size, batch = math.prod(array.shape[:-1]), array.shape[-1]
+    kernels.transpose_into(out.reshape(batch, size), array.reshape(size, batch))
 
 
 def _canvas(like: Array, channels: int, windows: Windows) -> tuple[Array, Array]:
@@ -97,34 +101,55 @@ def _by_group(array: Array, groups: int) -> Array:
     return array.reshape(groups, len(array) // groups, math.prod(array.shape[1:]))
 
 
+def _in_pieces(batch: Array, channels: int, windows: Windows) -> list[slice]:
+    """Parts of a batch small enough that the columns of one output row stay in the cache."""
+    per_sample = channels * math.prod(windows.kernel) * math.prod(windows.counts[1:])
+    size = max(8, _COLUMNS_AT_ONCE // max(per_sample, 1)) if type(batch) is np.ndarray else len(batch) or 1
+    count = max(1, round(len(batch) / size))
+    return [slice(len(batch) * at // count, len(batch) * (at + 1) // count) for at in range(count)]
+
+
 def correlate(input: Array, weight: Array, bias: Array, windows: Windows) -> Array:
     """The convolution: `weight @ columns`."""
-    out = devices.library_of(input).empty((len(weight), *windows.counts, len(input)), input.dtype)
-    filters, rows = _by_group(weight, windows.groups), _by_group(out, windows.groups)
-    for columns, span in _columns(input, windows):
-        product = filters @ columns
-        rows[..., span] = product if bias is None else product + bias.reshape(windows.groups, -1, 1)
-    return _batch_first(out)
+    library, filters = devices.library_of(input), _by_group(weight, windows.groups)
+    result = library.empty((len(input), len(weight), *windows.counts), input.dtype)
+    for piece in _in_pieces(input, input.shape[1], windows):
+        out = library.empty((*result.shape[1:], piece.stop - piece.start), input.dtype)
+        rows = _by_group(out, windows.groups)
+        for columns, span in _columns(input[piece], windows):
+            np.matmul(filters, columns, out=rows[..., span])
+        if bias is not None:
+            rows += bias.reshape(windows.groups, -1, 1)
+        _batch_first(out, result[piece])
+    return result
 
 
 def correlate_back(output: Array, weight: Array, windows: Windows) -> Array:
     """The transposed convolution: `weight.T @ output` gives columns, each added back where its window lay."""
-    canvas, interior = _canvas(output, weight.shape[1] * windows.groups, windows)
-    filters = _by_group(weight, windows.groups).swapaxes(1, 2)
-    rows = _by_group(kernels.contiguous(_batch_last(output)), windows.groups)
-    for band, span in _bands(_window_view(canvas, windows, 1), windows):
-        columns = (filters @ rows[..., span]).reshape(band.shape)
-        for offset in windows.offsets():  # windows overlap, but not within one offset
-            target = band[(slice(None), *offset)]
-            target += columns[(slice(None), *offset)]
-    return _batch_first(interior)
+    channels = weight.shape[1] * windows.groups
+    result = devices.library_of(output).empty((len(output), channels, *windows.space), output.dtype)
+    # As [place in the kernel, group, input channel, output channel]
+    filters = (
+        weight.reshape(windows.groups, -1, weight.shape[1], math.prod(windows.kernel)).transpose(3, 0, 2, 1).copy()
+    )
+    for piece in _in_pieces(output, channels, windows):
+        canvas, interior = _canvas(output[piece], channels, windows)
+        view, rows = _window_view(canvas, windows, 1), _by_group(_batch_last(output[piece]).copy(), windows.groups)
+        for offset, part in zip(windows.offsets(), filters):  # windows overlap, but not within one offset
+            target = view[(slice(None), *offset)]
+            target += (part @ rows).reshape(target.shape)
+        _batch_first(interior, result[piece])
+    return result
 
 
 def correlate_weight(input: Array, output: Array, windows: Windows) -> Array:
-    """The gradient of a convolution's weight: `output @ columns.T`."""
-    rows = _by_group(kernels.contiguous(_batch_last(output)), windows.groups)
-    total: Array = sum(rows[..., span] @ columns.swapaxes(1, 2) for columns, span in _columns(input, windows))
-    return total.reshape(output.shape[1], input.shape[1] // windows.groups, *windows.kernel)
+    """The gradient of a convolution's weight: `(columns @ output.T).T`."""
+    total: Array = 0
+    for piece in _in_pieces(input, input.shape[1], windows):
+        rows = _by_group(_batch_last(output[piece]).copy(), windows.groups)
+        for columns, span in _columns(input[piece], windows):
+            total = total + columns @ rows[..., span].swapaxes(1, 2)
+    return total.swapaxes(1, 2).copy().reshape(output.shape[1], input.shape[1] // windows.groups, *windows.kernel)
 
 
 def argmax(input: Array, windows: Windows) -> Array:
@@ -144,17 +169,21 @@ def argmax(input: Array, windows: Windows) -> Array:
         winner = np.maximum(winner, better.view(np.uint8) * winner.dtype.type(number))
         best = np.maximum(best, candidate)
 
-    # places[window, offset] is the position that each could choose. Padding wins only among equals of -inf.
-    places = np.zeros((*windows.counts, *windows.kernel), np.int64)
-    for dim, (size, stride, dilation, before) in enumerate(
-        zip(windows.space, windows.stride, windows.dilation, windows.before)
-    ):
-        starts, steps = (_along(places.shape, axis) for axis in (dim, len(windows.space) + dim))
-        position = starts * stride + steps * dilation - before
-        places = places * size + np.where(position < 0, position % dilation, position)
-    first_of_window = np.arange(0, places.size, len(offsets)).reshape(windows.counts)
+    places, first_of_window = _places(windows)
     return library.asarray(places).take(winner + library.asarray(first_of_window))
 
 
-def _along(shape: Shape, axis: int) -> np.ndarray:
-    return np.arange(shape[axis]).reshape(-1, *[1] * (len(shape) - axis - 1))
+@functools.lru_cache(maxsize=16)
+def _places(windows: Windows) -> tuple[np.ndarray, np.ndarray]:
+    """The position of each offset in each window, and where each window starts in that table."""
+    dims, places = len(windows.space), np.zeros((*windows.counts, *windows.kernel), np.int64)
+    for dim, (size, stride, dilation, before) in enumerate(
+        zip(windows.space, windows.stride, windows.dilation, windows.before)
+    ):
+        starts, steps = (
+            np.arange(places.shape[axis]).reshape(-1, *[1] * (2 * dims - axis - 1)) for axis in (dim, dims + dim)
+        )
+        position = starts * stride + steps * dilation - before
+        # Padding wins only where all is -inf. The first real element then stands in for it.
+        places = places * size + np.where(position < 0, position % dilation, position)
+    return places, np.arange(0, places.size, math.prod(windows.kernel)).reshape(windows.counts)

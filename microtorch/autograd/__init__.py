@@ -14,5 +14,6 @@ from microtorch.engine.differentiate import grad as grad
 from microtorch.engine.grad_mode import enable_grad as enable_grad
 from microtorch.engine.grad_mode import no_grad as no_grad
 from microtorch.engine.grad_mode import set_grad_enabled as set_grad_enabled
+from microtorch.engine.op import op as op
 
 _unsupported.explain_missing_names(__name__)

@@ -11,7 +11,7 @@ import weakref
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from microtorch.arrays import Array, memory
+from microtorch.arrays import Array
 
 if TYPE_CHECKING:
     from microtorch.engine.backward import BackwardPass
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 # One clock dates every node and every in-place write. A node is always newer than its inputs.
 tick = itertools.count(1).__next__
 
-TINY = 8
+TINY = 8  # elements
 
 # An input's node, the rule that gives that input's gradient, and the values saved for the rule.
 Edge: TypeAlias = tuple["Node", Callable[..., Array], Sequence[Any]]
@@ -34,6 +34,7 @@ class Op:
     def __init__(self, name: str, rules: Sequence[Rule] = (), saves_values: bool = False) -> None:
         self.name, self.rules = name, rules
         self.saves_values = saves_values  # if so, a backward pass frees its nodes
+        self.picks = {rule: pick for _, rule, pick, _ in rules}
 
 
 class Node:
@@ -51,10 +52,8 @@ class Node:
         self.shape, self.dtype = array.shape, array.dtype
         self.hooks: dict[int, Callable[..., Any]] | None = None
         self.keeper: weakref.ref[Any] | None = None  # the tensor whose `.grad` gets this node's gradient
-        # A tiny value is kept, for pictures of the graph only.
-        self.value = (
-            array if array.size <= TINY and (array.base is None or memory.owner(array).size <= 8 * TINY) else None
-        )
+        # A tiny value is kept for pictures of the graph, unless that would keep a large base alive.
+        self.value = array if array.size <= TINY and (array.base is None or _is_small(array.base)) else None
 
     def backward(self, grad: Array, edges: Sequence[Edge], flow: BackwardPass) -> None:
         """The chain rule: turn the gradient of this value into a gradient for each input."""
@@ -74,6 +73,10 @@ class Node:
 
     def __repr__(self) -> str:
         return f"<{self.name()} object at {id(self):#x}>"
+
+
+def _is_small(base: Any) -> bool:
+    return hasattr(base, "size") and base.size <= 8 * TINY
 
 
 class Patch:

@@ -33,12 +33,12 @@ class RecordedPass(BackwardPass):
 
     def restored(self, node: Node, edges: Sequence[Edge]) -> Sequence[Edge]:
         # A rule's `pick` chose its values from the op's arguments and result. It can choose their nodes too.
-        nodes = [*node.inputs, node, None]
-        picks = {rule: pick for _, rule, pick, _ in node.op.rules}  # type: ignore[union-attr]
-        return [
-            (parent, rule, with_history(saved, picks[rule](nodes)) if rule in picks else saved)
-            for parent, rule, saved in super().restored(node, edges)
-        ]
+        nodes, picks, restored = [*node.inputs, node, None], node.op.picks, []  # type: ignore[union-attr]
+        for parent, rule, saved in super().restored(node, edges):
+            restored.append(
+                (parent, rule, with_history(saved, picks[rule](nodes)) if saved and rule in picks else saved)
+            )
+        return restored
 
     def send(self, node: Node, grad: Array, shared: Array = None) -> None:
         if type(grad) is Patch:

@@ -1,12 +1,16 @@
 """Ops with one backward function for all their inputs, for when the gradients share work or there are many outputs.
 
-    @joint
-    def scaled_sine(x, scale):
-        angle = x * scale
-        def backward(grad, needed):
-            slope = grad * cos(angle)
-            return slope * scale, slope * x
-        return sin(angle), backward
+>>> from microtorch import autograd, cos, sin, tensor
+>>> @joint
+... def scaled_sine(x, scale):
+...     angle = x * scale
+...     def backward(grad, needed):
+...         slope = grad * cos(angle)
+...         return slope * scale, slope * x
+...     return sin(angle), backward
+>>> x = tensor(0.0, requires_grad=True)
+>>> autograd.grad(scaled_sine(x, 3.0), x)
+(tensor(3.),)
 
 `backward` may use the inputs and anything computed on the way, but not an output: those may be changed in place.
 `needed` says, for each argument, whether its gradient is wanted. With several outputs, `grad` is a list.

@@ -1,8 +1,11 @@
 """`@op` turns a function on arrays, and its derivative, into a function on tensors.
 
-    @op(input=lambda grad, out: grad * (1 - out * out))
-    def tanh(input):
-        return np.tanh(input)
+>>> import numpy as np, microtorch
+>>> @op(input=lambda grad, out: grad * out)
+... def exp(input):
+...     return np.exp(input)
+>>> exp(microtorch.zeros(2, requires_grad=True))
+tensor([1., 1.], grad_fn=<ExpBackward0>)
 
 There is one rule for each input. It gets `grad`, the gradient of the result, and returns that input's gradient.
 Its other parameters name what it needs, and only that is saved: any argument of the op, `out` for the result, or
@@ -18,7 +21,7 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, ParamSpec
 
-from numpy import ndarray
+from numpy import asarray, generic, ndarray
 
 from microtorch.arrays import Array, errors
 from microtorch.arrays.quiet import on_arrays, quiet
@@ -54,8 +57,8 @@ def op(**rules: Callable[..., Array] | None) -> Callable[[Callable[P, Array]], C
                 out = quiet().run(forward, *values)
             except Exception as error:
                 raise errors.explain(this.name, values, error) from error.__cause__
-            if type(out) is not ndarray:
-                out = arguments.as_array(out)  # NumPy gives a scalar for a 0-d result
+            if type(out) is not ndarray and isinstance(out, generic):
+                out = asarray(out)  # NumPy gives a scalar for a 0-d result
             result = wrap(out)
             if out.base is not None or out is values[0]:
                 views.link_if_view(result, args)

@@ -50,7 +50,8 @@ def require_unchanged(node: Node, edges: Sequence[Edge]) -> None:
     """Raise if an array that `edges` saved has been overwritten."""
     for _, _, saved in edges:
         for value in saved:
-            if changed_since(node, value):
+            # Most arrays own their memory and have never been written, which is quick to see.
+            if (id(value) in _versions or getattr(value, "base", None) is not None) and changed_since(node, value):
                 raise RuntimeError(
                     "one of the variables needed for gradient computation has been modified by an inplace operation: "
                     f"a {value.dtype} tensor of shape {list(value.shape)} that {node.name()} saved. Write `x = x + y` "

@@ -10,7 +10,7 @@ import numpy as np
 from microtorch.arrays import Array, dtypes, kernels
 from microtorch.arrays.dtypes import NUMBERS, promote, promote_floating
 from microtorch.engine.op import op
-from microtorch.ops.elementwise import log, trunc
+from microtorch.ops.elementwise import log, reciprocal, trunc
 from microtorch.ops.selection import zero_unless
 
 if TYPE_CHECKING:
@@ -102,6 +102,8 @@ def pow(input: Array, exponent: Array) -> Array:
     is_number = type(exponent) in NUMBERS
     input, exponent = promote(input, exponent)
     if dtypes.of(exponent).kind == "f" or dtypes.of(input).kind == "f":
+        if type(input) in NUMBERS:
+            exponent = kernels.contiguous(exponent)  # as PyTorch's result is
         return kernels.power(input, exponent) if is_number else np.power(input, exponent)
     if is_number and exponent < 0:
         raise RuntimeError("integers to negative integer powers are not allowed: convert the base with .float()")
@@ -116,6 +118,9 @@ def pow(input: Array, exponent: Array) -> Array:
 def atan2(input: Array, other: Array) -> Array:
     """The angle of the point (x=other, y=input)."""
     return np.arctan2(*promote_floating(input, other))
+
+
+plus, minus = _add, _sub  # what the operators call, as they have no `alpha`
 
 
 def add(input: Tensor | float, other: Tensor | float, *, alpha: float = 1) -> Tensor:
@@ -140,6 +145,11 @@ def div(input: Tensor | float, other: Tensor | float, *, rounding_mode: str | No
     if down.is_floating_point():
         return trunc(true_divide(input, other))
     return down + ((down < 0) & (remainder(input, other) != 0))
+
+
+def rdiv(number: Tensor | float, input: Tensor) -> Tensor:
+    """`number / input`, computed as PyTorch computes it."""
+    return mul(reciprocal(input), number)
 
 
 def square(input: Tensor) -> Tensor:

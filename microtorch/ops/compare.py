@@ -83,37 +83,37 @@ def isclose(input: Array, other: Array, rtol: float = 1e-5, atol: float = 1e-8, 
 
 def allclose(input: Tensor, other: Tensor, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False) -> bool:
     """Whether `isclose` holds everywhere."""
-    return bool(isclose(input, other, rtol, atol, equal_nan).all())
+    return bool(isclose(input, other, rtol, atol, equal_nan)._array.all())
 
 
 @composite
 def equal(input: Tensor, other: Tensor) -> bool:
     """Whether two tensors have the same shape and the same elements."""
-    return input.shape == other.shape and bool(eq(input, other).all())
+    return input._array.shape == other._array.shape and not np.count_nonzero(ne(input, other)._array)
 
 
 @op()
 def logical_and(input: Array, other: Array) -> Array:
     """Where both are non-zero."""
-    return np.logical_and(input, other)
+    return np.logical_and(input != 0, other != 0)
 
 
 @op()
 def logical_or(input: Array, other: Array) -> Array:
     """Where either is non-zero."""
-    return np.logical_or(input, other)
+    return np.logical_or(input != 0, other != 0)
 
 
 @op()
 def logical_xor(input: Array, other: Array) -> Array:
     """Where exactly one is non-zero."""
-    return np.logical_xor(input, other)
+    return np.logical_xor(input != 0, other != 0)
 
 
 @op()
 def logical_not(input: Array) -> Array:
     """Where `input` is zero."""
-    return np.logical_not(input)
+    return input == 0
 
 
 @op()
@@ -142,13 +142,13 @@ def bitwise_not(input: Array) -> Array:
 
 @op()
 def _nonzero(input: Array) -> Array:
-    return np.stack(input.reshape(input.shape or (1,)).nonzero(), axis=1).astype(np.int64, copy=False)
+    return np.stack((input.reshape(input.shape or (1,)) != 0).nonzero(), axis=1).astype(np.int64, copy=False)
 
 
 def nonzero(input: Tensor, *, as_tuple: bool = False) -> Any:
     """The indices of the non-zero elements: a row for each element, or a tensor for each dimension."""
     rows = _nonzero(input)
-    return rows.unbind(1) if as_tuple else rows[:, : input.ndim]
+    return rows.unbind(1) if as_tuple else rows if input.ndim else rows[:, :0]
 
 
 def _bits(symbol: str, a: Array, b: Array) -> tuple[Array, Array]:

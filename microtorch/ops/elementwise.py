@@ -29,10 +29,17 @@ def log(input: Array) -> Array:
     return np.log(floating(input))
 
 
-@op(input=lambda grad, out: grad * (1 - out * out))
+@op(input=lambda grad, out: _tanh_backward(grad, out))
 def tanh(input: Array) -> Array:
     """The hyperbolic tangent."""
     return np.tanh(floating(input))
+
+
+# A rule may be an op itself. Networks that are differentiated twice mostly use tanh, and this gives them one node
+# where the formula would give three.
+@op(incoming=lambda grad, y: _tanh_backward(grad, y), y=lambda grad, incoming, y: -2 * grad * incoming * y)
+def _tanh_backward(incoming: Array, y: Array) -> Array:
+    return incoming * (1 - y * y)
 
 
 @op(input=lambda grad, out: grad * (out * (1 - out)))
@@ -44,7 +51,7 @@ def sigmoid(input: Array) -> Array:
 @op(input=lambda grad, out: zero_unless(grad, out != 0))
 def relu(input: Array) -> Array:
     """`max(input, 0)`."""
-    return kernels.at_least_zero(input)
+    return kernels.maximum(input, 0)
 
 
 @op(input=lambda grad, out: grad / (2 * out))

@@ -34,6 +34,8 @@ def positions(index: Array, dim: int) -> tuple[Array, ...]:
 @op(input=lambda grad, dim, index: Patch(grad, positions(array_of(index), dim)), index=None)
 def take_along(input: Array, dim: int, index: Array) -> Array:
     """`gather` for indices that are known to be valid."""
+    if index.size > 4096 and input.flags.c_contiguous:  # one index is several times quicker to follow than several
+        return input.reshape(-1).take(kernels.flat_positions(positions(index, dim), input.shape))
     return kernels.contiguous(input[positions(index, dim)])
 
 
@@ -100,7 +102,12 @@ def repeat_interleave(input: Tensor, repeats: Tensor | int, dim: int | None = No
     """Repeat each entry along `dim`, or each element, in its place: [a, b] becomes [a, a, b, b]."""
     if dim is None:
         input, dim = input.flatten(), 0
-    size = input.size(dim)
+    size, dim = input.size(dim), shapes.axis(dim, input.ndim)
+    if isinstance(repeats, int) and repeats >= 0:
+        shape = input._array.shape
+        return adjoints.spread(input.unsqueeze(dim + 1), (*shape[: dim + 1], repeats, *shape[dim + 1 :])).flatten(
+            dim, dim + 1
+        )
     counts = devices.to_host(repeats._array) if isinstance(repeats, TensorBase) else np.array(repeats)
     if counts.ndim > 1 or counts.size not in (1, size) or (counts < 0).any():
         raise RuntimeError(f"repeat_interleave needs 1 or {size} counts, none negative, but got {counts.tolist()}")

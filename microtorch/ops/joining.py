@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import operator
 from collections.abc import Sequence
@@ -50,10 +51,10 @@ def _stacked(arrays: Sequence[Array], dim: int) -> Array:
 
 
 def _concatenate(arrays: Sequence[Array], dim: int) -> Array:
-    if len({array.dtype for array in arrays}) > 1:
-        common = dtypes.result_type(*arrays)
-        arrays = [dtypes.cast(array, common) for array in arrays]
-    return kernels.contiguous(np.concatenate(arrays, axis=dim))
+    joined = np.concatenate(arrays, dim)
+    if joined.dtype is not arrays[0].dtype or joined.itemsize == 8:  # NumPy may have widened where PyTorch does not
+        joined = dtypes.cast(joined, functools.reduce(dtypes.common, {array.dtype for array in arrays}))
+    return kernels.contiguous(joined)
 
 
 def cat(tensors: Sequence[Tensor], dim: int = 0, *, axis: int | None = None) -> Tensor:

@@ -146,8 +146,28 @@ def topk(input: Tensor, k: int, dim: int = -1, largest: bool = True, sorted: boo
     size = input.size(dim) if input.ndim else 1
     if not 0 <= k <= size:
         raise RuntimeError(f"topk: k={k} is out of range for a dimension of size {size}")
-    order = argsort(input, dim, largest)
-    return TopK(*_at(input, dim, order.narrow(dim, 0, k).clone() if input.ndim else order, True))
+    if not input.ndim:
+        return TopK(*_at(input, dim, argsort(input), True))
+    return TopK(*_at(input, dim, _best(input, k, shapes.axis(dim, input.ndim), largest), True))
+
+
+@op()
+def _best(input: Array, k: int, dim: int, largest: bool) -> Array:
+    size, first = input.shape[dim], shapes.along(dim, slice(k))
+    if not 0 < k <= size // 4 or size < 64:
+        return argsort(input, dim, largest)[first].copy()
+    # Partitioning finds the k without ordering the rest.
+    chosen = np.argpartition(input, size - k if largest else k - 1, dim)[
+        shapes.along(dim, slice(-k, None)) if largest else first
+    ]
+    return take_along(chosen, dim, argsort(take_along(input, dim, chosen), dim, largest))
+
+
+@op()
+def _middle(input: Array, dim: int) -> Array:
+    rank, missing = (input.shape[dim] - 1) // 2, input != input
+    middle = np.argpartition(input, rank, dim)[shapes.along(dim, slice(rank, rank + 1))]
+    return np.where(missing.any(axis=dim, keepdims=True), missing.argmax(axis=dim, keepdims=True), middle)
 
 
 @composite
@@ -156,10 +176,9 @@ def median(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Any:
     if dim is None:
         return median(input.flatten(), 0).values if input.numel() else input.sum() / 0
     _nonempty("median", input, dim)
-    order = argsort(input, dim)
-    middle = order.narrow(dim, (input.size(dim) - 1) // 2, 1) if input.ndim else order
-    missing = input.isnan()
-    return Median(*_at(input, dim, argmax(missing, dim, True).where(missing.any(dim, True), middle), keepdim))
+    return Median(
+        *_at(input, dim, _middle(input, shapes.axis(dim, input.ndim)) if input.ndim else argsort(input), keepdim)
+    )
 
 
 def _at(input: Tensor, dim: int, indices: Tensor, keepdim: bool) -> tuple[Tensor, Tensor]:

@@ -35,6 +35,11 @@ def sum_over(input: Array, axes: Shape, keepdim: bool) -> Array:
     return kernels.total(input, axes, keepdim)
 
 
+def sums(input: Array, axes: Shape) -> Array:
+    """`sum_over`, keeping the dimensions, for use within rules: plain arrays go straight to the kernel."""
+    return kernels.total(input, axes, True) if type(input) is np.ndarray else sum_over(input, axes, True)
+
+
 @composite
 def sum(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: dtypes.dtype | None = None) -> Tensor:
     """The sum of all elements, or along `dim`."""
@@ -62,13 +67,15 @@ def mean(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: dtype
 def _prod_gradient(grad: Array, input: Array, dim: int, out: Array) -> Array:
     # d/dx_i = the product of all the others
     grad, out = (unreduced(value, (dim,), input.shape) for value in (grad, out))
-    if (out != 0).all():
+    if (input != 0).all():
         return grad * (out / input)
+    return grad * _product_before(input, dim) * flip(_product_before(flip(input, (dim,)), dim), (dim,))
+
+
+def _product_before(input: Array, dim: int) -> Array:
+    """For each element, the product of those that come before it."""
     ones = zero_unless(input[shapes.along(dim, slice(1))], False) + 1
-    all_but_last = shapes.along(dim, slice(-1))
-    before = cumprod(cat([ones, input[all_but_last]], dim), dim)
-    after = cumprod(cat([ones, flip(input, (dim,))[all_but_last]], dim), dim)
-    return grad * before * flip(after, (dim,))
+    return _cumprod(cat([ones, input[shapes.along(dim, slice(-1))]], dim), dim)
 
 
 @op(input=_prod_gradient)
@@ -107,10 +114,15 @@ def any(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
     return _any(input, shapes.axes(dim, input.ndim), keepdim)
 
 
+@op()
+def _count_nonzero(input: Array, axes: Shape) -> Array:
+    return kernels.total(input != 0, axes)
+
+
 @composite
 def count_nonzero(input: Tensor, dim: Dims = None) -> Tensor:
     """How many elements are non-zero."""
-    return sum(input != 0, dim)
+    return _count_nonzero(input, shapes.axes(dim, input.ndim))
 
 
 @op(input=lambda grad, dim: flip(_cumsum(flip(grad, (dim,)), dim), (dim,)))
@@ -127,18 +139,31 @@ def cumsum(input: Tensor, dim: int, *, dtype: dtypes.dtype | None = None) -> Ten
     return _converted(_cumsum(_converted(input, dtype), shapes.axis(dim, input.ndim)), dtype)
 
 
+def _cumprod_gradient(grad: Array, input: Array, dim: int, out: Array) -> Array:
+    if (input != 0).all():
+        return flip(_cumsum(flip(grad * out, (dim,)), dim), (dim,)) / input
+    # Without division: d/dx_i = (x_0 ... x_{i-1}) r_i, where r_i = grad_i + x_{i+1} r_{i+1}.
+    # Each round doubles how many steps of that recurrence an element of `later` and of `factors` holds.
+    later, factors, reach = grad, input[shapes.along(dim, slice(1, None))], 1
+    while reach < input.shape[dim]:
+        head, tail, rest = (
+            shapes.along(dim, part) for part in (slice(-reach), slice(-reach, None), slice(reach, None))
+        )
+        later = cat([later[head] + factors * later[rest], later[tail]], dim)
+        factors, reach = factors[head] * factors[rest], 2 * reach
+    return _product_before(input, dim) * later
+
+
+@op(input=_cumprod_gradient)
+def _cumprod(input: Array, dim: int) -> Array:
+    return kernels.contiguous(input.cumprod(axis=dim, dtype=_accumulator(input)))
+
+
 @composite
 def cumprod(input: Tensor, dim: int, *, dtype: dtypes.dtype | None = None) -> Tensor:
     """The running product along `dim`."""
     dim = shapes.axis(dim, input.ndim)
-    # Each round doubles how many factors an element holds. There is no division, so zeros need no special care.
-    result, reach = _converted(input, dtype) * 1, 1
-    while input.ndim and reach < input.shape[dim]:
-        done, rest, earlier = (
-            result[shapes.along(dim, part)] for part in (slice(reach), slice(reach, None), slice(-reach))
-        )
-        result, reach = cat([done, rest * earlier], dim), 2 * reach
-    return result
+    return _converted(_cumprod(_converted(input, dtype), dim), dtype) if input.ndim else prod(input, dtype=dtype)
 
 
 def _logsumexp_gradient(grad: Array, input: Array, axes: Shape, out: Array) -> Array:
@@ -162,7 +187,7 @@ def logsumexp(input: Tensor, dim: Dims, keepdim: bool = False) -> Tensor:
     return _logsumexp(input, shapes.axes(dim, input.ndim), keepdim)
 
 
-@op(input=lambda grad, axes, out: out * (grad - sum_over(grad * out, axes, True)))
+@op(input=lambda grad, axes, out: out * (grad - sums(grad * out, axes)))
 def _softmax(input: Array, axes: Shape) -> Array:
     weights = np.exp(_shifted("softmax", input, axes))
     return weights / kernels.total(weights, axes, True)
@@ -174,8 +199,9 @@ def softmax(input: Tensor, dim: int, dtype: dtypes.dtype | None = None) -> Tenso
     return _softmax(_converted(input, dtype), shapes.axes([dim], input.ndim))
 
 
-@op(input=lambda grad, axes, out: grad - exp(out) * sum_over(grad, axes, True))
-def _log_softmax(input: Array, axes: Shape) -> Array:
+@op(input=lambda grad, axes, out: grad - exp(out) * sums(grad, axes))
+def log_softmax_over(input: Array, axes: Shape) -> Array:
+    """`log_softmax`, for a dimension that has been checked."""
     shifted = _shifted("log_softmax", input, axes)
     return shifted - np.log(kernels.total(np.exp(shifted), axes, True))
 
@@ -183,7 +209,7 @@ def _log_softmax(input: Array, axes: Shape) -> Array:
 @composite
 def log_softmax(input: Tensor, dim: int, dtype: dtypes.dtype | None = None) -> Tensor:
     """`log(softmax(input))`, without overflow or underflow."""
-    return _log_softmax(_converted(input, dtype), shapes.axes([dim], input.ndim))
+    return log_softmax_over(_converted(input, dtype), shapes.axes([dim], input.ndim))
 
 
 def _shifted(name: str, input: Array, axes: Shape) -> Array:

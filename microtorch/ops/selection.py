@@ -92,8 +92,8 @@ def clamp(input: Array, min: Array = None, max: Array = None) -> Array:
     if min is None and max is None:
         raise RuntimeError("clamp needs at least one of min and max")
     if min is not None:
-        input = np.maximum(*promote(input, min))
-    return input if max is None else np.minimum(*promote(input, max))
+        input = kernels.maximum(*promote(input, min))
+    return input if max is None else kernels.minimum(*promote(input, max))
 
 
 @op(input=lambda grad, diagonal: tril(grad, diagonal))

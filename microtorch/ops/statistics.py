@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from microtorch.arrays import Array, devices, dtypes, shapes
+from microtorch.arrays import Array, Shape, devices, dtypes, shapes
 from microtorch.arrays.shapes import Dims
 from microtorch.engine.arguments import composite
 from microtorch.engine.op import op
 from microtorch.engine.tensor_base import TensorBase, wrap
 from microtorch.ops.arithmetic import pow
-from microtorch.ops.reductions import mean_over, sum_over
+from microtorch.ops.reductions import mean_over, sum_over, unreduced
 from microtorch.ops.selection import zero_unless
 
 if TYPE_CHECKING:
@@ -42,8 +42,17 @@ def var(
     if correction is None:
         correction = 1 if unbiased else 0
     axes = shapes.axes(dim, input.ndim)
+    return _var(input, axes, keepdim, max(shapes.count(input._array.shape, axes) - correction, 0))
+
+
+def _var_gradient(grad: Array, input: Array, axes: Shape, divisor: float) -> Array:
+    return (input - mean_over(input, axes, True)) * (2 * unreduced(grad, axes, input.shape) / divisor)
+
+
+@op(input=_var_gradient)
+def _var(input: Array, axes: Shape, keepdim: bool, divisor: float) -> Array:
     centred = input - mean_over(input, axes, True)
-    return sum_over(pow(centred, 2), axes, keepdim) / max(shapes.count(input._array.shape, axes) - correction, 0)
+    return sum_over(centred * centred, axes, keepdim) / divisor
 
 
 @composite

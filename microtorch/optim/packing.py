@@ -36,9 +36,12 @@ class Pack:
 
     def is_current(self, state: State) -> bool:
         """Whether nobody has replaced a state tensor, or changed one step count alone."""
-        for param, name, view in self.views:
-            if getattr(state[param].get(name), "_array", None) is not view:
-                return False
+        try:
+            for param, name, view in self.views:
+                if state[param][name]._array is not view:
+                    return False
+        except (KeyError, AttributeError):
+            return False
         return len(set(self.steps.tolist())) == 1
 
     def values(self) -> Array:
@@ -74,4 +77,4 @@ def packs_of(params: list[Tensor], state: State, names: Sequence[str]) -> list[P
 
 
 def _joined(arrays: list[Array]) -> Array:
-    return arrays[0].reshape(-1) if len(arrays) == 1 else np.concatenate([array.ravel() for array in arrays])
+    return arrays[0].reshape(-1) if len(arrays) == 1 else np.concatenate(arrays, axis=None)

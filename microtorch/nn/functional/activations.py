@@ -10,7 +10,8 @@ import numpy as np
 
 from microtorch import ops
 from microtorch.arrays import Array, dtypes, kernels
-from microtorch.engine.arguments import composite
+from microtorch.engine.adjoints import cast
+from microtorch.engine.arguments import array_of, composite
 from microtorch.engine.inplace import update
 from microtorch.engine.joint import Backward, joint
 from microtorch.engine.op import op
@@ -33,8 +34,8 @@ def relu(input: Tensor, inplace: bool = False) -> Tensor:
 
 
 def _leak(values: Array, input: Array, slope: float) -> Array:
-    positive = input > 0
-    return zero_unless(values, positive) + zero_unless(values * slope, ~positive)
+    positive = cast(input > 0, array_of(input).dtype)
+    return values * (positive + (1 - positive) * slope)
 
 
 @op(input=lambda grad, input, slope: _leak(grad, input, slope))
@@ -56,7 +57,7 @@ def _elu_gradient(grad: Array, input: Array, alpha: float) -> Array:
 @op(input=_elu_gradient)
 def _elu(input: Array, alpha: float) -> Array:
     dtypes.require_floating("elu", input, NotImplementedError)
-    return np.maximum(input, 0) + alpha * np.expm1(np.minimum(input, 0))
+    return kernels.maximum(input, 0) + alpha * np.expm1(kernels.minimum(input, 0))
 
 
 def elu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
@@ -114,7 +115,7 @@ def silu(input: Tensor, inplace: bool = False) -> Tensor:
 def logsigmoid(input: Array) -> Array:
     """`log(sigmoid(input))`, without overflow."""
     dtypes.require_floating("logsigmoid", input, NotImplementedError)
-    return np.minimum(input, 0) - np.log1p(np.exp(-np.abs(input)))
+    return kernels.minimum(input, 0) - np.log1p(np.exp(-np.abs(input)))
 
 
 @composite

@@ -62,4 +62,7 @@ def one_hot(tensor: Array, num_classes: int = -1) -> Array:
         raise RuntimeError("one_hot cannot infer num_classes from an empty tensor")
     count = int(tensor.max()) + 1 if num_classes == -1 else int(num_classes)
     kernels.check_range("one_hot", tensor, count, RuntimeError)
-    return (tensor[..., None] == devices.library_of(tensor).arange(count)).astype("int64")
+    library = devices.library_of(tensor)
+    result = library.zeros((tensor.size, count), "int64")
+    result[library.arange(tensor.size), tensor.reshape(-1)] = 1
+    return result.reshape(*tensor.shape, count)

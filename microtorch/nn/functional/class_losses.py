@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import numpy as np
+
 from microtorch.arrays import Array, devices, dtypes, kernels
-from microtorch.engine.adjoints import spread
+from microtorch.engine import adjoints
 from microtorch.engine.arguments import array_of
 from microtorch.engine.graph import Patch
+from microtorch.engine.joint import Backward, joint
 from microtorch.engine.op import op
+from microtorch.engine.tensor_base import wrap
 from microtorch.nn.functional.losses import chosen_reduction, reduced, require_constant, require_tensors
-from microtorch.ops import log_softmax
-from microtorch.ops.reductions import mean_over
+from microtorch.ops import exp, log_softmax
+from microtorch.ops.reductions import log_softmax_over, mean_over
 from microtorch.ops.selection import zero_unless
 from microtorch.tensors import Tensor
 
@@ -24,7 +28,7 @@ def _chosen(target: Array) -> tuple[Array, Array]:
 def _nll_gradient(grad: Array, target: Array, reduction: str) -> Patch:
     count = target.shape[0]
     share = grad / -max(count, 1) if reduction == "mean" else -grad
-    return Patch(share if share.ndim else spread(share, (count,)), _chosen(array_of(target)))
+    return Patch(share if share.ndim else adjoints.spread(share, (count,)), _chosen(array_of(target)))
 
 
 @op(input=_nll_gradient, target=None)
@@ -46,6 +50,27 @@ def nll_loss(
     return _class_loss(input, target, weight, ignore_index, chosen_reduction(size_average, reduce, reduction), 0.0)
 
 
+def _is_plain(scores: Array, target: Array, ignore_index: int) -> bool:
+    """Whether there is a row of scores for each target, and every target is a class that counts."""
+    if scores.ndim != 2 or target.shape != scores.shape[:1] or target.dtype != np.int64:
+        return False
+    return not 0 <= ignore_index < scores.shape[1] and kernels.all_below(target, scores.shape[1])
+
+
+@joint
+def _cross_entropy(input: Array, target: Array, reduction: str) -> tuple[Array, Backward]:
+    log_probs = log_softmax_over(input, (1,))
+
+    def backward(grad: Array, needed: list[bool]) -> list[Array]:
+        # The two ops' rules in a row simplify to softmax - one_hot.
+        classes = devices.library_of(array_of(target)).arange(input.shape[1])
+        chosen = target[:, None] == (wrap(classes) if isinstance(target, Tensor) else classes)
+        share = grad[:, None] if reduction == "none" else grad / max(len(target), 1) if reduction == "mean" else grad
+        return [(exp(log_probs) - adjoints.cast(chosen, array_of(input).dtype)) * share]
+
+    return _nll_loss(log_probs, target, reduction), backward
+
+
 def cross_entropy(
     input: Tensor,
     target: Tensor,
@@ -62,6 +87,8 @@ def cross_entropy(
     if not 0 <= label_smoothing <= 1:
         raise RuntimeError(f"label_smoothing must be between 0 and 1, not {label_smoothing}")
     dim = 1 if input._array.ndim > 1 else 0
+    if weight is None and not label_smoothing and _is_plain(input._array, target._array, ignore_index):
+        return _cross_entropy(input, target, reduction)
     log_probs = log_softmax(input, dim)
     if input._array.shape != target._array.shape:
         return _class_loss(log_probs, target, weight, ignore_index, reduction, label_smoothing)
@@ -101,7 +128,7 @@ def _class_loss(
     elif target.dtype is not dtypes.int64:
         raise RuntimeError(f"class indices must be int64, not {target._array.dtype}: convert them with .long()")
     classes, kept = shape[1], None
-    if 0 <= ignore_index < classes or not kernels.all_between(target._array, 0, classes - 1):
+    if 0 <= ignore_index < classes or not kernels.all_below(target._array, classes):
         kept = target != ignore_index
         target = target * kept
         kernels.check_range("the target of this loss", target._array, classes)

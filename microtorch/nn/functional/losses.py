@@ -9,7 +9,6 @@ import numpy as np
 from microtorch.arrays import Array, dtypes, errors, kernels, shapes
 from microtorch.engine.arguments import array_of
 from microtorch.engine.grad_mode import is_grad_enabled
-from microtorch.engine.joint import Backward, joint
 from microtorch.engine.op import op
 from microtorch.nn.functional.activations import logsigmoid
 from microtorch.ops import clamp, log, log1p, sigmoid
@@ -78,7 +77,7 @@ def l1_loss(
 @op(error=lambda grad, error, delta: grad * clamp(error, -delta, delta))
 def _huber(error: Array, delta: float) -> Array:
     size = np.abs(error)
-    near = np.minimum(size, delta)
+    near = kernels.minimum(size, delta)
     return near * (size - 0.5 * near)
 
 
@@ -143,23 +142,32 @@ def binary_cross_entropy(
     return _binary_cross_entropy(input, target, _like(weight, input), chosen_reduction(size_average, reduce, reduction))
 
 
-@joint
+def _both_classes(target: Array, pos_weight: Array) -> Array:
+    return None if pos_weight is None else 1 - target + pos_weight * target
+
+
+def _logit_gradient(
+    grad: Array, input: Array, target: Array, weight: Array, pos_weight: Array, reduction: str
+) -> Array:
+    if pos_weight is None:
+        slope = sigmoid(input) - target
+    else:
+        slope = sigmoid(input) * _both_classes(target, pos_weight) - pos_weight * target
+    return slope * _weighted(_per_element(grad, reduction, input), weight)
+
+
+def _logit_label_gradient(grad: Array, input: Array, weight: Array, pos_weight: Array, reduction: str) -> Array:
+    slope = -input if pos_weight is None else (1 - pos_weight) * logsigmoid(input) - input
+    return slope * _weighted(_per_element(grad, reduction, input), weight)
+
+
+@op(input=_logit_gradient, target=_logit_label_gradient, weight=None, pos_weight=None)
 def _binary_cross_entropy_with_logits(
     input: Array, target: Array, weight: Array, pos_weight: Array, reduction: str
-) -> tuple[Array, Backward]:
+) -> Array:
     # log(1 - sigmoid(x)) = log(sigmoid(x)) - x, so one logsigmoid serves both classes.
-    log_yes, no = logsigmoid(input), 1 - target
-    both = None if pos_weight is None else no + pos_weight * target
-    losses = no * input - _weighted(log_yes, both)
-
-    def backward(grad: Array, needed: list[bool]) -> list[Array]:
-        scale = _weighted(_per_element(grad, reduction, input), weight)
-        for_input = scale * (_weighted(sigmoid(input), both) - _weighted(target, pos_weight))
-        if not needed[1]:
-            return [for_input, None]
-        return [for_input, -scale * (input if pos_weight is None else input + (pos_weight - 1) * log_yes)]
-
-    return reduced(_weighted(losses, weight), reduction), backward
+    losses = (1 - target) * input - _weighted(logsigmoid(input), _both_classes(target, pos_weight))
+    return reduced(_weighted(losses, weight), reduction)
 
 
 def binary_cross_entropy_with_logits(
@@ -175,9 +183,9 @@ def binary_cross_entropy_with_logits(
     _check_binary("binary_cross_entropy_with_logits", input, target, weight, pos_weight)
     dtypes.require_floating("the target of binary_cross_entropy_with_logits", target._array)
     reduction = chosen_reduction(size_average, reduce, reduction)
-    return _binary_cross_entropy_with_logits(
-        _like(input, target), target, _like(weight, target), _like(pos_weight, target), reduction
-    )
+    if weight is not None or pos_weight is not None or input._array.dtype is not target._array.dtype:
+        input, weight, pos_weight = input.to(target.dtype), _like(weight, target), _like(pos_weight, target)
+    return _binary_cross_entropy_with_logits(input, target, weight, pos_weight, reduction)
 
 
 def _weighted(values: Array, weight: Array) -> Array:
@@ -221,6 +229,8 @@ def _check_binary(name: str, input: Tensor, target: Tensor, *weights: Tensor | N
         )
     dtypes.require_floating(name, input._array)
     for weight in weights:
+        if weight is None:
+            continue
         require_constant(name, weight)
-        if weight is not None and not shapes.stretches_to(weight.shape, input.shape):
+        if not shapes.stretches_to(weight.shape, input.shape):
             raise RuntimeError(f"{name}: a weight of shape {list(weight.shape)} does not fit input {list(input.shape)}")

@@ -15,7 +15,7 @@ from microtorch.engine.inplace import edit
 from microtorch.engine.joint import Backward, joint
 from microtorch.nn.functional.convolution import laid_out_like
 from microtorch.ops import rsqrt
-from microtorch.ops.reductions import mean_over, sum_over
+from microtorch.ops.reductions import sums
 from microtorch.tensors import Tensor
 
 __all__ = ["layer_norm", "batch_norm", "normalize"]
@@ -23,9 +23,10 @@ __all__ = ["layer_norm", "batch_norm", "normalize"]
 
 def _standardized(input: Array, axes: Shape, eps: float) -> tuple[Array, Array, Array, Array]:
     """z, 1 / std, the mean and the variance."""
-    mean = mean_over(input, axes, True)
+    count = shapes.count(input.shape, axes)
+    mean = sums(input, axes) / count
     centred = input - mean
-    variance = mean_over(centred * centred, axes, True)
+    variance = sums(centred * centred, axes) / count
     inverse_std = rsqrt(variance + eps)
     return centred * inverse_std, inverse_std, mean, variance
 
@@ -41,7 +42,8 @@ def _layer_norm(input: Array, weight: Array, bias: Array, axes: Shape, eps: floa
 
     def backward(grad: Array, needed: list[bool]) -> list[Array]:
         g = grad if weight is None else grad * weight
-        return [(g - mean_over(g, axes, True) - z * mean_over(g * z, axes, True)) * inverse_std, grad * z, grad]
+        share = 1 / max(shapes.count(z.shape, axes), 1)
+        return [(g - sums(g, axes) * share - z * (sums(g * z, axes) * share)) * inverse_std, grad * z, grad]
 
     return _affine(z, weight, bias), backward
 
@@ -75,7 +77,7 @@ def _batch_norm(
     scale, shift = _by_channel(input, weight), _by_channel(input, bias)
 
     def backward(grad: Array, needed: list[bool]) -> list[Array]:
-        for_bias, for_weight = sum_over(grad, axes, True), sum_over(grad * z, axes, True)
+        for_bias, for_weight = sums(grad, axes), sums(grad * z, axes)
         gain = inverse_std if scale is None else inverse_std * scale
         return [
             (grad - for_bias / count - z * (for_weight / count)) * gain,

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -77,6 +78,12 @@ def avg_pool2d(
     layout = _layout("avg_pool2d", 2, input, kernel_size, stride, padding, 1, ceil_mode)
     if divisor_override == 0:
         raise RuntimeError("avg_pool2d: divisor_override must not be zero")
+    if (
+        layout.stride == layout.kernel
+        and layout.space == layout.padded
+        and not any(map(operator.mod, layout.space, layout.kernel))
+    ):
+        return laid_out_like(input, _tile_sums(input, layout.counts) / (divisor_override or math.prod(layout.kernel)))
     planes = input.reshape(math.prod(input.shape[:-2]), 1, *layout.space)
     if layout.after != layout.before:
         planes = pad(planes, (0, layout.after[1] - layout.before[1], 0, layout.after[0] - layout.before[0]))
@@ -91,12 +98,21 @@ def avg_pool2d(
     return laid_out_like(input, sums.reshape(*input.shape[:-2], *layout.counts) / divisor)
 
 
+def _tile_sums(input: Tensor, counts: Sequence[int]) -> Tensor:
+    """Sums over windows that tile the last two dimensions exactly."""
+    *lead, height, width = input._array.shape
+    columns = input.reshape(*lead, counts[0], height // counts[0], width).sum(-2)
+    return columns.reshape(*lead, *counts, width // counts[1]).sum(-1)
+
+
 @composite
 def adaptive_avg_pool2d(input: Tensor, output_size: int | Sequence[int | None]) -> Tensor:
     """Means over windows chosen to give `output_size`. None keeps a dimension as it is."""
     wanted = (output_size, output_size) if isinstance(output_size, int) else tuple(output_size)
     if input.ndim not in (3, 4) or len(wanted) != 2 or 0 in input.shape[-2:] or any((n or 0) < 0 for n in wanted):
         raise RuntimeError(f"adaptive_avg_pool2d cannot pool shape {list(input.shape)} to {output_size}")
+    if wanted == (1, 1):
+        return input.mean((-2, -1), True)
     for dim, count in ((-1, wanted[1]), (-2, wanted[0])):
         size = input.size(dim)
         count = size if count is None else count

@@ -98,19 +98,27 @@ def lstm(
 ) -> tuple[Array, Backward]:
     """With gates i, f and o, and the candidate g: c = f * c + i * g; h = o * tanh(c). Gives each h, the last c."""
     batch, width = h.shape
-    recurrent, states, kept = _by_gate(w_hh, 4), [h], []
-    for term in _input_terms(input, w_ih, _both(b_ih, b_hh), 4):
-        total = h @ recurrent + term
-        gates, g, before = sigmoid(total), tanh(total[2]), c
+    # sigmoid(x) = (1 + tanh(x / 2)) / 2, so with the weights of i, f and o halved, one tanh serves all four.
+    halved = [
+        None
+        if whole is None
+        else cat([whole[: 2 * width] * 0.5, whole[2 * width : 3 * width], whole[3 * width :] * 0.5])
+        for whole in (w_ih, _both(b_ih, b_hh), w_hh)
+    ]
+    recurrent, states, kept = _by_gate(halved[2], 4), [h], []
+    for term in _input_terms(input, halved[0], halved[1], 4):
+        squeezed, before = tanh(h @ recurrent + term), c
+        gates, g = squeezed * 0.5 + 0.5, squeezed[2]
         c = gates[1] * c + gates[0] * g
         squashed = tanh(c)
         h = gates[3] * squashed
         states.append(h)
-        kept.append((gates[0], gates[1], g, gates[3], before, squashed))
+        kept.append((gates, before, squashed))
 
     def backward(grads: list[Array], needed: list[bool]) -> list[Array]:
-        grad, for_c = grads
-        i, f, g, o, before, squashed = map(stack, zip(*kept))
+        (grad, for_c), (every_gate, befores, squasheds) = grads, zip(*kept)
+        (i, f, g, o), before, squashed = stack(every_gate, 1), stack(befores), stack(squasheds)
+        g = 2 * g - 1
         # dc / d(what goes into i, f and g), dh / d(what goes into o), and dh / dc
         slopes = stack([g * (i * (1 - i)), before * (f * (1 - f)), i * (1 - g * g), squashed * (o * (1 - o))], 2)
         slopes, to_c, carried, steps = (

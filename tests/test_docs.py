@@ -1,0 +1,79 @@
+"""The docs are true: snippets run, quotations are the real source, links lead somewhere, and lists are complete."""
+
+import doctest
+import importlib
+import inspect
+import os
+import re
+import shutil
+from pathlib import Path
+
+import pytest
+from public_api import MARK, PAGE, listing, namespaces, offered
+
+import microtorch
+
+ROOT = Path(__file__).parent.parent
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+BLOCK = re.compile(r"(?:<!-- quoted from (\S+) -->\n)?^```(python|pycon)\n(.*?)^```", re.MULTILINE | re.DOTALL)
+each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+
+
+@each_page
+def test_snippets_run_and_quotations_are_exact(page, tmp_path, monkeypatch):
+    """With MICROTORCH_REDRAW=1, this also renews docs/pictures from the pictures that the snippets draw."""
+    text, scope = page.read_text(), {"__name__": "__main__"}
+    if "viz.draw(" in text and not shutil.which("dot"):
+        pytest.skip("Graphviz is not installed")
+    monkeypatch.chdir(tmp_path)
+    for source, kind, code in BLOCK.findall(text):
+        if source:
+            assert code in (ROOT / source).read_text()
+        elif kind == "python":
+            exec(compile(code, page.name, "exec"), scope)
+        else:
+            test = doctest.DocTestParser().get_doctest(code, scope, page.name, page.name, 0)
+            assert not doctest.DocTestRunner(optionflags=doctest.ELLIPSIS).run(test, clear_globs=False).failed
+            scope = test.globs
+    for name in re.findall(r"pictures/(\w+\.svg)", text):
+        assert (tmp_path / name).exists()
+        if os.environ.get("MICROTORCH_REDRAW"):
+            shutil.copy(tmp_path / name, ROOT / "docs" / "pictures")
+
+
+@each_page
+def test_links_lead_somewhere(page):
+    for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", BLOCK.sub("", page.read_text())):
+        path = page.parent / target if target else page
+        assert path.exists(), target
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", path.read_text(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
+
+
+@pytest.mark.parametrize(
+    "path", [path for path in ROOT.glob("microtorch/**/*.py") if ">>> " in path.read_text()], ids=lambda path: path.name
+)
+def test_docstring_examples_run(path):
+    module = importlib.import_module(".".join(path.relative_to(ROOT).with_suffix("").parts))
+    failed, attempted = doctest.testmod(module)
+    assert attempted and not failed
+
+
+def test_the_compatibility_page_lists_exactly_what_is_offered():
+    assert PAGE.read_text().partition(MARK)[2] == listing(microtorch), "run: python tests/public_api.py"
+
+
+def test_every_public_name_has_a_docstring():
+    spaces = [*namespaces(microtorch).values(), microtorch.nn.Module, microtorch.viz]
+    public = [(name, value) for space in spaces for name, value in offered(space).items()]
+    documented = (inspect.isfunction, inspect.isclass, inspect.isdatadescriptor)
+    assert [name for name, value in public if any(kind(value) for kind in documented) and not value.__doc__] == []
+
+
+def test_the_core_is_as_long_as_the_architecture_page_says():
+    core = (ROOT / "docs" / "architecture.md").read_text().partition("## The core")[2]
+    files = re.findall(r"^\| `(\w+\.py)`", core, re.MULTILINE)
+    lines = sum((ROOT / "microtorch" / "engine" / name).read_text().count("\n") for name in files)
+    assert len(files) == 7 and lines < 700
+    assert abs(lines - int(re.search(r"about (\d+) lines", core)[1])) <= 20
