@@ -19,12 +19,12 @@ nan_to_num log log2 log10 log1p sqrt rsqrt reciprocal tan asin acos tril triu su
 t flatten squeeze trace diag diagonal isnan isinf isfinite logical_not nonzero count_nonzero argmax argmin argsort"""
 BINARY = """mul add sub div true_divide atan2 remainder pow maximum minimum matmul mm eq ne lt le gt ge isclose allclose
 equal logical_and logical_or logical_xor"""
-ALONG_A_DIM = """sum mean prod logsumexp amax amin max min median cumsum cumprod softmax log_softmax var std sort unsqueeze
-argmax argmin unbind"""
+ALONG_A_DIM = """sum mean prod logsumexp amax amin max min median cumsum cumprod softmax log_softmax var std
+sort unsqueeze argmax argmin unbind"""
 ACTIVATIONS = "leaky_relu elu gelu silu softplus logsigmoid dropout normalize"
 LOSSES = "mse_loss l1_loss smooth_l1_loss huber_loss binary_cross_entropy binary_cross_entropy_with_logits"
 IN_PLACE = "neg_ abs_ exp_ log_ sqrt_ sign_ relu_ sigmoid_ tanh_ floor_ ceil_ round_ zero_ tril_ triu_"
-OTHERS = """x * 2; x ** 2; x ** 1.7; 2 ** x; x.floor_divide(y).detach(); x.lerp(y, 0.3); x.addcmul(y, y); x.addcdiv(y, y)
+OTHERS = """x * 2; x ** 2; x ** 1.7; 2 ** x; x.floor_divide(y).detach(); x.lerp(y, 0.3); x.addcmul(y, y)
 torch.where(mask, x, y); x.masked_fill(mask, 0); x.clamp(0.3, 0.7); x.masked_select(mask); x[mask]; mask & mask
 mask | mask; mask ^ mask; ~mask; mask.all(1); mask.any(1); index.flatten().bincount(); index.unique()
 x.detach().histogram(10); x.norm(dim=1); x.topk(3); x[None].bmm(y[None]); x.mv(row); x.flatten().dot(y.flatten())
@@ -36,7 +36,7 @@ torch.hstack([x, y]); torch.vstack([x, y]); x.narrow(1, 1, 5); x.select(1, 2); x
 x[labels]; x[:, labels]; x.gather(1, index); x.scatter(1, index, y); x.scatter_add(1, index, y)
 x.index_select(0, labels); x.index_add(0, labels, y); x.repeat_interleave(2, 0); x.clone().add_(y); x.clone().sub_(y)
 x.clone().mul_(y); x.clone().div_(y); x.clone().copy_(y); x.clone().fill_(1); x.clone().clamp_(0.3, 0.7)
-x.clone().masked_fill_(mask, 0); F.linear(x, y, row); F.embedding(labels, x); F.one_hot(labels, n)
+x.addcdiv(y, y); x.clone().masked_fill_(mask, 0); F.linear(x, y, row); F.embedding(labels, x); F.one_hot(labels, n)
 F.gelu(x, approximate='tanh'); F.cross_entropy(x, labels); F.nll_loss(x, labels); F.layer_norm(x, (n,), row, row)
 F.batch_norm(x, None, None, row, row, True); F.pad(x, (1, 1, 1, 1)); F.conv1d(image.flatten(2), kernel.flatten(2))
 F.conv2d(image, kernel, padding=1); F.conv_transpose2d(image, kernel); F.max_pool1d(image.flatten(2), 2)
@@ -101,9 +101,8 @@ def main() -> None:
         rows = sorted(
             ((ours / theirs, name, ours, theirs) for name, ours, theirs in zip(expressions, *times)), reverse=True
         )
-        print(
-            f"\n{size}: {sum(row[0] <= limit for row in rows)} of {len(rows)} within {limit:g}x; median {rows[len(rows) // 2][0]:.2f}x"
-        )
+        within, median = sum(row[0] <= limit for row in rows), rows[len(rows) // 2][0]
+        print(f"\n{size}: {within} of {len(rows)} within {limit:g}x; median {median:.2f}x")
         for ratio, name, ours, theirs in rows:
             if ratio > limit or args.all:
                 print(f"{ratio:6.2f}  {ours:9,.1f} us  {theirs:9,.1f} us  {name}")

@@ -27,7 +27,8 @@ def by_hand(dense: Dense) -> Step:
     ones = np.ones(len(x), np.float32)
 
     def step() -> float:
-        inputs, out = [], x
+        inputs: list[np.ndarray] = []
+        out = x
         for weight, bias in layers:
             inputs.append(np.maximum(out, 0) if inputs else out)
             out = inputs[-1].dot(weight)

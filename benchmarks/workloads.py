@@ -102,7 +102,7 @@ def pinn(torch: Any, width: int, points: int) -> Step:
 
 
 def recurrent(torch: Any, kind: str, width: int, steps: int, batch: int) -> Step:
-    class Reader(torch.nn.Module):  # type: ignore[name-defined]
+    class Reader(torch.nn.Module):
         def __init__(self) -> None:
             super().__init__()
             self.layer = getattr(torch.nn, kind)(width // 2, width, batch_first=True)

@@ -17,7 +17,7 @@ def explain_missing_names(module: str) -> None:
     def refuse(attribute: str) -> NoReturn:
         raise name(module, attribute)
 
-    sys.modules[module].__getattr__ = refuse  # type: ignore[method-assign, assignment]
+    sys.modules[module].__getattr__ = refuse  # type: ignore[method-assign]
 
 
 def setting(owner: str, argument: str, value: object) -> NotImplementedError:

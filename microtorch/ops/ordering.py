@@ -155,7 +155,7 @@ def topk(input: Tensor, k: int, dim: int = -1, largest: bool = True, sorted: boo
 def _best(input: Array, k: int, dim: int, largest: bool) -> Array:
     size, first = input.shape[dim], shapes.along(dim, slice(k))
     if not 0 < k <= size // 4 or size < 64:
-        return argsort(input, dim, largest)[first].copy()
+        return kernels.contiguous(argsort(input, dim, largest)[first])
     # Partitioning finds the k without ordering the rest.
     chosen = np.argpartition(input, size - k if largest else k - 1, dim)[
         shapes.along(dim, slice(-k, None)) if largest else first

@@ -19,6 +19,8 @@ except ImportError as error:
     raise ImportError("property tests need hypothesis: run `pip install hypothesis`") from error
 
 _MOST_DRAWN_ONE_BY_ONE = 64
+_ROUND_NUMBERS = (0.0, 1.0, -1.0, 2.0, -2.0, 0.5, -0.5)
+_GOLDEN_RATIO = (1 + math.sqrt(5)) / 2
 
 
 def shapes(min_dims: int = 0, max_dims: int = 3, min_side: int = 0, max_side: int = 3) -> st.SearchStrategy[Shape]:
@@ -83,9 +85,13 @@ def _values(draw: st.DrawFn, shape: Shape, low: float, high: float, dtype: dtype
         lowest = max(math.ceil(low), 0) if not dtype.is_signed else math.ceil(low)
         highest = min(math.floor(high), 1) if dtype is dtypes.boolean else math.floor(high)
         return draw(numpy_strategies.arrays(np.int64, shape, elements=st.integers(lowest, highest), fill=st.nothing()))
-    if math.prod(shape) > _MOST_DRAWN_ONE_BY_ONE or draw(st.booleans()):
+    count = math.prod(shape)
+    if count > _MOST_DRAWN_ONE_BY_ONE:
         return np.random.default_rng(draw(st.integers(0, 2**16))).uniform(low, high, shape)
-    # Rounded to a thousandth of the range: a value such as 1e-300 tests floating point, not derivatives.
-    digits = 3 - math.floor(math.log10(high - low)) if high > low else 15
-    elements = st.floats(low, high).map(lambda value: min(max(round(value, digits), low), high) + 0.0)
-    return draw(numpy_strategies.arrays(np.float64, shape, elements=elements, fill=st.nothing()))
+    # Each element is drawn as a code. The lowest codes mean round numbers, so that is what a failure shrinks to.
+    # The others spread evenly over the range: a value such as 1e-300 would test floating point, not derivatives.
+    simple = [value for value in _ROUND_NUMBERS if low <= value <= high] or [(low + high) / 2]
+    highest = draw(st.sampled_from([2**16, 2**16, len(simple) - 1]))
+    codes = draw(st.lists(st.integers(0, highest), min_size=count, max_size=count))
+    values = [simple[code] if code < len(simple) else low + (high - low) * (code * _GOLDEN_RATIO % 1) for code in codes]
+    return np.array(values, np.float64).reshape(shape)
