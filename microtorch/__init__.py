@@ -35,6 +35,7 @@ if _typing.TYPE_CHECKING:
     from microtorch import testing as testing
     from microtorch import utils as utils
     from microtorch import viz as viz
+    from microtorch.compiler import compile as compile
     from microtorch.serialization import load as load
     from microtorch.serialization import save as save
     from microtorch.threads import get_num_threads as get_num_threads
@@ -54,6 +55,7 @@ else:
         "viz",
     )
     _FUNCTIONS = {
+        "compile": "compiler",
         "load": "serialization",
         "save": "serialization",
         "get_num_threads": "threads",

@@ -58,7 +58,7 @@ def _only_element(tensor: Tensor, error: type[Exception]) -> Any:
 
 def numpy(tensor: Tensor, *, force: bool = False) -> np.ndarray:
     """A NumPy array on the same memory. With `force`, it is detached and copied to the CPU first if need be."""
-    if not force and type(tensor._array) is not np.ndarray:
+    if not force and not devices.on_host(tensor._array):
         raise TypeError("can't convert a cuda:0 tensor to NumPy: call .cpu() first")
     if not force and is_recording() and tensor.requires_grad:
         raise RuntimeError("Can't call numpy() on Tensor that requires grad. Use tensor.detach().numpy() instead.")

@@ -43,6 +43,21 @@ CPU, GPU = device("cpu"), device("cuda", 0)
 HOST_TYPES = (np.ndarray, np.generic)
 
 
+class Proxy:
+    """The base of objects that stand for a NumPy array, so as to see what is done with it."""
+
+    library: Any  # what makes more of them, in place of NumPy
+
+    def disowned(self) -> Array:
+        """See `memory.disowned`."""
+        raise NotImplementedError
+
+
+def on_host(array: Array) -> bool:
+    """Whether `array` is on the CPU."""
+    return type(array) is np.ndarray or isinstance(array, (*HOST_TYPES, Proxy))
+
+
 def cupy() -> Any:
     """The CuPy module, or an error that says what is missing."""
     try:
@@ -71,22 +86,24 @@ def library(place: DeviceLike) -> Any:
 
 def library_of(array: Array) -> Any:
     """NumPy or CuPy, whichever owns `array`."""
-    return np if isinstance(array, HOST_TYPES) else cupy()
+    return np if isinstance(array, HOST_TYPES) else array.library if isinstance(array, Proxy) else cupy()
 
 
 def of(array: Array) -> device:
     """The device that holds `array`."""
-    return CPU if isinstance(array, HOST_TYPES) else GPU
+    return CPU if on_host(array) else GPU
 
 
 def to_host(array: Array) -> np.ndarray:
     """`array` as a NumPy array, copied only if it is on the GPU."""
-    return np.asarray(array) if isinstance(array, HOST_TYPES) else array.get()
+    return np.asarray(array) if on_host(array) else array.get()
 
 
 def move(array: Array, target: Any) -> Array:
     """`array` in the library `target`, copied only if it is not there yet."""
-    return to_host(array) if target is np else target.asarray(array)
+    if target is not np:
+        return target.asarray(array)
+    return array if isinstance(array, Proxy) else to_host(array)
 
 
 def mismatch(name: str) -> RuntimeError:

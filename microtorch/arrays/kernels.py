@@ -230,15 +230,18 @@ def check_range(
     """Refuse indices outside a dimension. CuPy would wrap them round, and so would NumPy negative ones."""
     if indices.dtype.kind != "i":
         raise RuntimeError(f"{name} needs integer indices, not {indices.dtype}: convert them with .long()")
-    if indices.size and not (indices.itemsize == 8 and not negative and all_below(indices, size)):
-        lowest, highest = int(indices.min()), int(indices.max())
-        if highest >= size or lowest < (-size if negative else 0):
-            raise error(f"{name}: index {highest if highest >= size else lowest} is out of bounds for size {size}")
+    if not negative and indices.itemsize == 8:
+        fits = all_below(indices, size)
+    else:
+        fits = indices.size == 0 or bool((indices.min() >= (-size if negative else 0)) & (indices.max() < size))
+    if not fits:
+        worst = indices.max() if indices.max() >= size else indices.min()
+        raise error(f"{name}: index {int(worst)} is out of bounds for size {size}")
 
 
 def all_between(array: Array, low: float, high: float) -> bool:
     """Whether every element lies in [low, high]. nan does not."""
-    return array.size == 0 or bool(array.min() >= low and array.max() <= high)
+    return array.size == 0 or bool((array.min() >= low) & (array.max() <= high))
 
 
 def all_below(indices: Array, size: int) -> bool:

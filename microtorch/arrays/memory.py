@@ -22,6 +22,8 @@ def shared(a: Array, b: Array) -> bool:
 
 def disowned(array: Array) -> Array:
     """`array` again, with no copy, but posing as the owner of its memory."""
+    if isinstance(array, devices.Proxy):
+        return array.disowned()
     if not isinstance(array, np.ndarray):
         return devices.cupy().from_dlpack(array)
     # Going back to an earlier memoryview keeps repeated calls from building a chain of them.

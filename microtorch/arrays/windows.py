@@ -82,7 +82,7 @@ def _canvas(like: Array, channels: int, windows: Windows) -> tuple[Array, Array]
 def _bands(view: Array, windows: Windows) -> Iterator[tuple[Array, slice]]:
     """A window view in bands of output rows, each with the range of output columns that it covers."""
     rows, axis = windows.counts[0], 1 + len(windows.kernel)
-    limit = _COLUMNS_AT_ONCE if type(view) is np.ndarray else _COLUMNS_AT_ONCE_ON_GPU
+    limit = _COLUMNS_AT_ONCE if devices.on_host(view) else _COLUMNS_AT_ONCE_ON_GPU
     height, width = max(1, limit * rows // max(view.size, 1)), math.prod(view.shape[axis + 1 :])
     for row in range(0, rows, height):
         yield view[(slice(None),) * axis + (slice(row, row + height),)], slice(row * width, (row + height) * width)
@@ -104,7 +104,7 @@ def _by_group(array: Array, groups: int) -> Array:
 def _in_pieces(batch: Array, channels: int, windows: Windows) -> list[slice]:
     """Parts of a batch small enough that the columns of one output row stay in the cache."""
     per_sample = channels * math.prod(windows.kernel) * math.prod(windows.counts[1:])
-    size = max(8, _COLUMNS_AT_ONCE // max(per_sample, 1)) if type(batch) is np.ndarray else len(batch) or 1
+    size = max(8, _COLUMNS_AT_ONCE // max(per_sample, 1)) if devices.on_host(batch) else len(batch) or 1
     count = max(1, round(len(batch) / size))
     return [slice(len(batch) * at // count, len(batch) * (at + 1) // count) for at in range(count)]
 

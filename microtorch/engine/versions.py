@@ -27,15 +27,20 @@ _versions: dict[int, _Version] = {}
 last_write = 0  # to any memory: a newer node needs no check
 
 
-def stamp(array: Array) -> None:
-    """Note that `array` is being changed in place."""
-    global last_write
+def version_of(array: Array) -> _Version:
+    """The record of writes to the memory of `array`."""
     owner = array if array.base is None else memory.owner(array)
     version = _versions.get(id(owner))
     if version is None:
         version = _versions[id(owner)] = _Version(owner, lambda dead, forget=_versions.pop: forget(dead.key))  # type: ignore[misc]
-        version.key = id(owner)
-    version.time = now = tick()
+        version.key, version.time = id(owner), 0
+    return version
+
+
+def stamp(array: Array) -> None:
+    """Note that `array` is being changed in place."""
+    global last_write
+    (_versions.get(id(array)) or version_of(array)).time = now = tick()
     if now > last_write:  # another thread may have been quicker
         last_write = now
 

@@ -42,6 +42,6 @@ def to(
     result = input
     if dtype is not None and (target := dtypes.to_numpy(dtype)) != input._array.dtype:
         result = adjoints.cast(result, target)
-    if device is not None and (to_host := devices.library(device) is np) != (type(input._array) is np.ndarray):
+    if device is not None and (to_host := devices.library(device) is np) != devices.on_host(input._array):
         result = adjoints.to_cpu(result) if to_host else adjoints.to_gpu(result)
     return input.clone() if copy and result is input else result

@@ -34,7 +34,9 @@ def positions(index: Array, dim: int) -> tuple[Array, ...]:
 @op(input=lambda grad, dim, index: Patch(grad, positions(array_of(index), dim)), index=None)
 def take_along(input: Array, dim: int, index: Array) -> Array:
     """`gather` for indices that are known to be valid."""
-    if index.size > 4096 and input.flags.c_contiguous:  # one index is several times quicker to follow than several
+    if (
+        type(input) is np.ndarray and index.size > 4096 and input.flags.c_contiguous
+    ):  # one index is several times quicker to follow than several
         return input.reshape(-1).take(kernels.flat_positions(positions(index, dim), input.shape))
     return kernels.contiguous(input[positions(index, dim)])
 

@@ -111,7 +111,7 @@ def _part(given: Any, input: Tensor) -> Any:
         array = array.astype(bool)
     if array.ndim == 0 and array.dtype.kind != "b":
         return int(array)
-    if type(array) is not np.ndarray and type(input._array) is np.ndarray:
+    if devices.on_host(input._array) and not devices.on_host(array):
         raise devices.mismatch("indexing")
     # Copied, so that a later change to the user's index cannot misroute a gradient.
     return devices.library_of(input._array).array(array, dtype=bool if array.dtype.kind == "b" else np.int64, order="C")

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from microtorch.arrays import Array
-from microtorch.optim.optimizer import Group, Optimizer, Params, require_nonnegative
+from microtorch.optim.optimizer import Group, Optimizer, Params, learning_rate, require_nonnegative
 from microtorch.optim.packing import Pack, packs_of
 
 __all__ = ["Adam", "AdamW", "RMSprop", "Adadelta"]
@@ -37,10 +37,10 @@ class _Adaptive(Optimizer):
             decay, decoupled = float(group["weight_decay"]), group.get("decoupled_weight_decay")
             if decay and not decoupled:
                 grad = grad + decay * pack.values()
-            pack.steps += 1
-            change = self._change(grad, pack.vectors, pack.steps.item(0), group)
+            averages = {name: vector._array for name, vector in pack.vectors.items()}
+            change = self._change(grad, averages, pack.count_step(), group)
             if decay and decoupled:
-                change += float(group["lr"]) * decay * pack.values()
+                change += learning_rate(group) * decay * pack.values()
             pack.subtract(change)
 
     def _current_packs(self, group: Group) -> list[Pack]:
@@ -102,7 +102,9 @@ class Adam(_Adaptive):
         # Both averages started at zero. Dividing each by 1 - beta^step undoes that bias.
         root = (1 - beta2**step) ** 0.5
         return (
-            mean / (np.sqrt(mean_square) + float(group["eps"]) * root) * (float(group["lr"]) * root / (1 - beta1**step))
+            mean
+            / (np.sqrt(mean_square) + float(group["eps"]) * root)
+            * (learning_rate(group) * root / (1 - beta1**step))
         )
 
 
@@ -173,7 +175,7 @@ class RMSprop(_Adaptive):
             velocity *= float(group["momentum"])
             velocity += direction
             direction = velocity
-        return float(group["lr"]) * direction
+        return learning_rate(group) * direction
 
 
 class Adadelta(_Adaptive):
@@ -203,4 +205,4 @@ class Adadelta(_Adaptive):
         mean_square = _blend(averages["square_avg"], grad * grad, rho)
         delta = np.sqrt(averages["acc_delta"] + eps) / np.sqrt(mean_square + eps) * grad
         _blend(averages["acc_delta"], delta * delta, rho)
-        return float(group["lr"]) * delta
+        return learning_rate(group) * delta

@@ -125,6 +125,12 @@ def _fitted(value: Any, param: Tensor, name: str = "") -> Any:
     return type(value)(_fitted(item, param) for item in value) if isinstance(value, (list, tuple)) else value
 
 
+def learning_rate(group: Group) -> float:
+    """A group's `lr` as a Python number, which never widens a dtype, even if it was given as a tensor or by NumPy."""
+    lr = group["lr"]
+    return lr.item() if hasattr(lr, "item") else lr
+
+
 def require_nonnegative(**settings: float) -> None:
     """Refuse a negative or nan setting."""
     for name, value in settings.items():

@@ -9,9 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from microtorch.arrays import Array
+from microtorch.arrays import Array, dtypes
 from microtorch.creation import tensor, zeros_like
 from microtorch.engine.inplace import edit
+from microtorch.engine.tensor_base import wrap
 from microtorch.tensors import Tensor
 
 State = Mapping[Tensor, dict[str, Any]]
@@ -25,24 +26,31 @@ class Pack:
         self.params = params
         ends = list(itertools.accumulate([param.numel() for param in params], initial=0))
         self.parts = [(slice(*span), param._array.shape) for span, param in zip(itertools.pairwise(ends), params)]
-        self.vectors = {name: _joined([state[param][name]._array for param in params]).copy() for name in names}
-        self.steps = np.array([state[param]["step"].item() for param in params], np.float32)
-        self.views: list[tuple[Tensor, str, Array]] = []
+        self.vectors = {name: wrap(_joined([state[param][name]._array for param in params]).copy()) for name in names}
+        self.steps = tensor([state[param]["step"].item() for param in params], dtype=dtypes.float32)
+        self.views: list[tuple[Tensor, str, Tensor]] = []
         for at, (param, (span, shape)) in enumerate(zip(params, self.parts)):
-            views = {name: vector[span].reshape(shape) for name, vector in self.vectors.items()}
-            for name, view in (views | {"step": self.steps[at, ...]}).items():
+            views = {name: vector._array[span].reshape(shape) for name, vector in self.vectors.items()}
+            for name, view in (views | {"step": self.steps._array[at, ...]}).items():
                 state[param][name]._array = view
-                self.views.append((param, name, view))
+                self.views.append((param, name, wrap(view)))
 
     def is_current(self, state: State) -> bool:
         """Whether nobody has replaced a state tensor, or changed one step count alone."""
         try:
             for param, name, view in self.views:
-                if state[param][name]._array is not view:
+                if state[param][name]._array is not view._array:
                     return False
         except (KeyError, AttributeError):
             return False
-        return len(set(self.steps.tolist())) == 1
+        steps = self.steps.tolist()
+        return steps.count(steps[0]) == len(steps)
+
+    def count_step(self) -> float:
+        """Add 1 to the step count, and return it."""
+        steps = self.steps._array
+        steps += 1
+        return steps[0].item()
 
     def values(self) -> Array:
         """The parameters as one vector, not to be changed."""

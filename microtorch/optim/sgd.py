@@ -5,7 +5,7 @@ from __future__ import annotations
 from microtorch.arrays import kernels
 from microtorch.engine.inplace import edit
 from microtorch.engine.tensor_base import wrap
-from microtorch.optim.optimizer import Group, Optimizer, Params, require_nonnegative
+from microtorch.optim.optimizer import Group, Optimizer, Params, learning_rate, require_nonnegative
 
 
 class SGD(Optimizer):
@@ -38,7 +38,7 @@ class SGD(Optimizer):
         super().__init__(params, settings | options)
 
     def _update(self, group: Group) -> None:
-        lr, momentum, weight_decay = float(group["lr"]), float(group["momentum"]), float(group["weight_decay"])
+        lr, momentum, weight_decay = learning_rate(group), float(group["momentum"]), float(group["weight_decay"])
         for param in group["params"]:
             if param._grad is None:
                 continue

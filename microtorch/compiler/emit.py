@@ -1,0 +1,155 @@
+"""Writing a group of steps as a Python function for Numba: loops over flat pointers, with every size a constant."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection
+from typing import NamedTuple
+
+import numpy as np
+
+from microtorch.compiler.fusion import Group
+from microtorch.compiler.program import Buffer, Literal, Operand, Step, View
+
+# For each op: the kinds of dtype that it is compiled for, and its formula. NumPy is called for the rest.
+FORMULAS = {
+    "add": ("fiu", "{} + {}"), "subtract": ("fiu", "{} - {}"), "multiply": ("fiu", "{} * {}"), "divide": ("f", "{} / {}"),
+    "negative": ("fi", "-{}"), "absolute": ("fi", "abs({})"), "reciprocal": ("f", "reciprocal({})"),
+    "maximum": ("fiu", "maximum({}, {})"), "minimum": ("fiu", "minimum({}, {})"), "power": ("f", "{} ** {}"),
+    "equal": ("fiub", "{} == {}"), "not_equal": ("fiub", "{} != {}"), "less": ("fiub", "{} < {}"),
+    "less_equal": ("fiub", "{} <= {}"), "greater": ("fiub", "{} > {}"), "greater_equal": ("fiub", "{} >= {}"),
+    "bitwise_and": ("iub", "{} & {}"), "bitwise_or": ("iub", "{} | {}"), "bitwise_xor": ("iub", "{} ^ {}"),
+    "logical_and": ("b", "{} & {}"), "logical_or": ("b", "{} | {}"), "invert": ("iub", "~{}"),
+    "left_shift": ("u", "{} << {}"), "isnan": ("f", "np.isnan({})"), "isfinite": ("f", "np.isfinite({})"),
+    "exp": ("f", "exp({})"), "log": ("f", "log({})"), "log1p": ("f", "log1p({})"), "tanh": ("f", "tanh({})"),
+    "sqrt": ("f", "np.sqrt({})"), "floor": ("f", "np.floor({})"), "ceil": ("f", "np.ceil({})"),
+    "copy": ("fiub", "{}"), "where": ("fiub", "select({}, {}, {})"),
+}  # fmt: skip
+_COMBINE = {"add": "add_in_any_order", "multiply": "multiply", "maximum": "maximum", "minimum": "minimum"}
+_LONGEST_FLOAT32_SUM = 2**14
+
+
+class Kernel(NamedTuple):
+    """A function's parameters and body, and the place that each parameter points to."""
+
+    source: str
+    pointers: list[tuple[Buffer, int]]
+
+
+def type_name(dtype: np.dtype) -> str:
+    return "boolean" if dtype.kind == "b" else dtype.name
+
+
+def emit(group: Group, needed_later: Collection[Buffer]) -> Kernel:
+    """The function for `group`. Only what lands in an input, or in a buffer that is `needed_later`, is stored."""
+    return _Writer(group, needed_later).kernel()
+
+
+class _Writer:
+    def __init__(self, group: Group, needed_later: Collection[Buffer]) -> None:
+        self.shape, self.steps, self.needed_later = group.shape or (), group.steps, needed_later
+        self.pointers: dict[tuple[Buffer, int], str] = {}
+        self.registers: dict[View, str] = {}  # the views whose current element is in a variable
+        self.body: list[str] = []
+        self.setup: list[str] = []
+        # What goes before and after the loop at each depth
+        self.before: list[list[str]] = [[] for _ in range(len(self.shape) + 1)]
+        self.after: list[list[str]] = [[] for _ in range(len(self.shape) + 1)]
+        self.count = 0
+
+    def kernel(self) -> Kernel:
+        stores: dict[View, str] = {}
+        for step in self.steps:
+            if step.out is None:
+                self.body += [f"if {self.read(step.args[0])} != {self.read(step.args[1])}:", "    return 1"]
+            elif step.scattered:
+                target = self.element(step.out, self.read(step.args[1]))
+                self.body.append(f"{target} {'+=' if step.combine else '='} {self.formula(step)}")
+            elif step.combine:
+                self.reduction(step, step.out, step.combine)
+            else:
+                formula = self.formula(step)
+                stores[step.out] = self.registers[step.out] = (
+                    formula if formula.isidentifier() else self.variable(formula)
+                )
+        for view, variable in stores.items():
+            if view.buffer.kind == "input" or view.buffer in self.needed_later:
+                self.body.append(f"{self.element(view)} = {variable}")
+
+        lines = [*self.before[-1], *self.body, *self.after[-1]]
+        for depth in reversed(range(len(self.shape))):
+            loop = f"for i{depth} in range({self.shape[depth]}):"
+            lines = [*self.before[depth], loop, *(f"    {line}" for line in lines or ["pass"]), *self.after[depth]]
+        types = ", ".join(type_name(buffer.dtype) for buffer, _ in self.pointers)
+        head = f"@kernel({types})\ndef loop({', '.join(self.pointers.values())}):\n"
+        return Kernel(
+            head + "".join(f"    {line}\n" for line in [*self.setup, *lines, "return 0"]), list(self.pointers)
+        )
+
+    def variable(self, formula: str) -> str:
+        self.count += 1
+        self.body.append(f"v{self.count} = {formula}")
+        return f"v{self.count}"
+
+    def element(self, view: View, extra: str = "") -> str:
+        pointer = self.pointers.setdefault((view.buffer, view.offset), f"p{len(self.pointers)}")
+        terms = [
+            f"i{dim}" if stride == 1 else f"{stride} * i{dim}" for dim, stride in enumerate(view.strides) if stride
+        ]
+        return f"{pointer}[{' + '.join([*terms, extra] if extra else terms) or 0}]"
+
+    def read(self, operand: Operand, dtype: np.dtype | None = None) -> str:
+        if isinstance(operand, Literal):
+            have, text = operand.dtype, _literal(operand)
+        else:
+            if operand not in self.registers:
+                self.registers[operand] = self.variable(self.element(operand))
+            have, text = operand.buffer.dtype, self.registers[operand]
+        return text if dtype is None or dtype == have else f"{type_name(dtype)}({text})"
+
+    def formula(self, step: Step) -> str:
+        assert step.out is not None
+        dtype = step.out.buffer.dtype
+        if step.op == "gather":
+            assert isinstance(step.args[0], View)
+            return self.element(step.args[0], self.read(step.args[1]))
+        kinds = [np.dtype(bool), step.dtype, step.dtype] if step.op == "where" else [step.dtype] * len(step.args)
+        text = FORMULAS[step.op][1].format(*map(self.read, step.args, kinds))
+        return f"{dtype.name}({text})" if dtype.kind in "iu" and step.op != "copy" else text  # Numba widens integers
+
+    def reduction(self, step: Step, out: View, combine: str) -> None:
+        value, dtype, target, function = self.formula(step), out.buffer.dtype, self.element(out), _COMBINE[combine]
+        start = _literal(Literal(repr(_neutral(combine, dtype)), dtype))
+        # The innermost loops that stay on one element gather into a variable.
+        depth = max((dim + 1 for dim, stride in enumerate(out.strides) if stride), default=0)
+        is_revisited = 0 in out.strides[:depth]
+        if is_revisited:  # a reduction's result is a whole buffer of its own
+            self.setup += [f"for i in range({out.buffer.size}):", f"    {target.partition('[')[0]}[i] = {start}"]
+        if depth < len(self.shape):
+            self.count += 1
+            total = f"total{self.count}"
+            if combine == "add" and dtype.kind == "f" and math.prod(self.shape[depth:]) > _LONGEST_FLOAT32_SUM:
+                start, value = "0.0", f"float64({value})"
+            self.before[depth].append(f"{total} = {start}")
+            self.body.append(f"{total} = {function}({total}, {value})")
+            value = total if start != "0.0" else f"{type_name(dtype)}({total})"
+        self.after[depth].append(f"{target} = {function}({target}, {value})" if is_revisited else f"{target} = {value}")
+
+
+def _literal(literal: Literal) -> str:
+    text = {"inf": "np.inf", "-inf": "-np.inf", "nan": "np.nan"}.get(literal.text, literal.text)
+    return text if literal.dtype.kind == "b" else f"{literal.dtype.name}({text})"
+
+
+def _neutral(combine: str, dtype: np.dtype) -> float:
+    """The value that changes nothing when it is combined with another."""
+    if combine in ("add", "multiply"):
+        return dtype.type(combine == "multiply").item()
+    low, high = (
+        (-math.inf, math.inf)
+        if dtype.kind == "f"
+        else (False, True)
+        if dtype.kind == "b"
+        else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    )
+    return low if combine == "maximum" else high

@@ -1,0 +1,194 @@
+"""What generated loops call. Each is a few LLVM instructions with no branch, so that the loops vectorise.
+
+The C library's `exp`, `log` and `tanh` would stop that. Float32 gets series instead, good to a few units in the last
+place; float64 keeps the C library's.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+from microtorch.compiler.fusion import MOST_POINTERS
+
+__all__ = ["select", "maximum", "minimum", "multiply", "add_in_any_order", "reciprocal", "exp", "log", "log1p", "tanh"]
+
+_INT = ir.IntType(32)
+
+
+class _Floats:
+    """An LLVM builder, with shorthand for floating-point work."""
+
+    def __init__(self, builder: Any, kind: Any) -> None:
+        self.builder, self.kind = builder, kind
+
+    def __getattr__(self, name: str) -> Callable[..., Any]:
+        return lambda *args: getattr(self.builder, name)(*map(self.lifted, args))
+
+    def lifted(self, value: Any) -> Any:
+        return self.kind(value) if isinstance(value, float) else _INT(value) if isinstance(value, int) else value
+
+    def call(self, name: str, *args: Any) -> Any:
+        signature = ir.FunctionType(self.kind, [self.kind] * len(args))
+        name = f"{name}.{self.kind.intrinsic_name}" if name.startswith("llvm") else name
+        return self.builder.call(
+            cgutils.get_or_insert_function(self.builder.module, signature, name), list(map(self.lifted, args))
+        )
+
+    def where(self, a: Any, comparison: str, b: Any, then: Any, otherwise: Any) -> Any:
+        return self.select(self.fcmp_ordered(comparison, a, b), then, otherwise)
+
+    def series(self, x: Any, coefficients: Sequence[float]) -> Any:
+        """The polynomial in `x` with these coefficients, lowest power first."""
+        total = coefficients[-1]
+        for coefficient in coefficients[-2::-1]:
+            total = self.call("llvm.fmuladd", total, x, coefficient)
+        return total
+
+
+def _exp_parts(f: _Floats, x: Any) -> tuple[Any, Any]:
+    """n and e^r - 1, where x = n ln 2 + r and |r| <= ln 2 / 2."""
+    n = f.call("llvm.rint", f.fmul(x, 1 / math.log(2)))
+    r = f.call("llvm.fmuladd", n, -0.693359375, x)  # ln 2 in two parts, the first of which multiplies exactly
+    r = f.call("llvm.fmuladd", n, 0.693359375 - math.log(2), r)
+    return f.fptosi(n, _INT), f.fmul(r, f.series(r, [1 / math.factorial(power) for power in range(1, 8)]))
+
+
+def _two_to_the(f: _Floats, n: Any) -> Any:
+    return f.bitcast(f.shl(f.add(n, 127), 23), f.kind)
+
+
+def _exp(f: _Floats, x: Any) -> Any:
+    n, rest = _exp_parts(f, f.where(x, ">", -104.0, f.where(x, "<", 89.0, x, 89.0), -104.0))
+    half = f.ashr(n, 1)  # scaling in two steps reaches both infinity and the subnormal numbers
+    return f.where(
+        x, "==", x, f.fmul(f.fmul(f.fadd(rest, 1.0), _two_to_the(f, half)), _two_to_the(f, f.sub(n, half))), x
+    )
+
+
+def _tanh(f: _Floats, x: Any) -> Any:
+    # tanh |x| = m / (m + 2), where m = e^(2|x|) - 1
+    size = f.call("llvm.fabs", x)
+    n, rest = _exp_parts(f, f.fmul(f.where(size, "<", 10.0, size, 10.0), 2.0))
+    m = f.call("llvm.fmuladd", rest, _two_to_the(f, n), f.fsub(_two_to_the(f, n), 1.0))
+    return f.where(x, "==", x, f.call("llvm.copysign", f.fdiv(m, f.fadd(m, 2.0)), x), x)
+
+
+def _log(f: _Floats, x: Any) -> Any:
+    # x = 2^n m, with m near 1; log m = 2 (s + s^3/3 + s^5/5 + ...), where s = (m - 1) / (m + 1)
+    bits = f.bitcast(f.where(x, "<", 2.0**-126, f.fmul(x, 2.0**24), x), _INT)
+    n = f.ashr(f.sub(bits, 0x3F3504F3), 23)  # the bits of sqrt(1/2)
+    m = f.bitcast(f.sub(bits, f.shl(n, 23)), f.kind)
+    s = f.fdiv(f.fsub(m, 1.0), f.fadd(m, 1.0))
+    power = f.fsub(f.sitofp(n, f.kind), f.where(x, "<", 2.0**-126, 24.0, 0.0))
+    result = f.call(
+        "llvm.fmuladd", power, math.log(2), f.fmul(s, f.series(f.fmul(s, s), [2 / k for k in (1, 3, 5, 7, 9)]))
+    )
+    return f.where(x, ">", 0.0, f.where(x, "<", math.inf, result, x), f.where(x, "==", 0.0, -math.inf, math.nan))
+
+
+def _log1p(f: _Floats, x: Any) -> Any:
+    # The factor x / (u - 1) makes up for the rounding of u = 1 + x.
+    u = f.fadd(x, 1.0)
+    corrected = f.fmul(_log(f, u), f.fdiv(x, f.fsub(u, 1.0)))
+    return f.where(u, "==", 1.0, x, f.where(u, "==", math.inf, x, corrected))
+
+
+def _elementary(name: str, for_float32: Callable[[_Floats, Any], Any]) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        f = _Floats(builder, args[0].type)
+        return for_float32(f, args[0]) if signature.return_type == types.float32 else f.call(name, args[0])
+
+    return intrinsic(lambda typing, x: (x(x), generate))
+
+
+exp, log, log1p, tanh = map(_elementary, ("exp", "log", "log1p", "tanh"), (_exp, _log, _log1p, _tanh))
+reciprocal = intrinsic(
+    lambda typing, x: (x(x), lambda context, builder, signature, args: builder.fdiv(args[0].type(1), args[0]))
+)
+select = intrinsic(
+    lambda typing, test, a, b: (a(test, a, a), lambda context, builder, signature, args: builder.select(*args))
+)
+
+
+def _binary(for_floats: Callable[[_Floats, Any, Any], Any], for_integers: Callable[[Any, bool, Any, Any], Any]) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        if isinstance(signature.return_type, types.Float):
+            return for_floats(_Floats(builder, args[0].type), *args)
+        return for_integers(builder, getattr(signature.return_type, "signed", False), *args)
+
+    return intrinsic(lambda typing, a, b: (a(a, a), generate))
+
+
+def _extreme(name: str, comparison: str) -> Any:
+    def of_integers(builder: Any, signed: bool, a: Any, b: Any) -> Any:
+        return builder.select((builder.icmp_signed if signed else builder.icmp_unsigned)(comparison, a, b), a, b)
+
+    return _binary(lambda f, a, b: f.call(name, a, b), of_integers)  # a nan wins, as in NumPy
+
+
+maximum, minimum = _extreme("llvm.maximum", ">"), _extreme("llvm.minimum", "<")
+multiply = _binary(lambda f, a, b: f.fmul(a, b), lambda builder, signed, a, b: builder.mul(a, b))
+# Only sums may be reordered. Numba's fastmath would also assume that there is no nan or infinity.
+add_in_any_order = _binary(
+    lambda f, a, b: f.builder.fadd(a, b, flags=["reassoc"]), lambda builder, signed, a, b: builder.add(a, b)
+)
+
+
+@intrinsic
+def pointer_to_words(typing: Any, address: Any) -> Any:
+    """The int64 values at `address`."""
+    return types.CPointer(types.int64)(types.int64), lambda context, builder, signature, args: builder.inttoptr(
+        args[0], context.get_value_type(signature.return_type)
+    )
+
+
+@intrinsic
+def call_address(typing: Any, address: Any, arguments: Any) -> Any:
+    """Call the C function at `address`, which returns nothing, with a tuple of arguments."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        values = cgutils.unpack_tuple(builder, args[1])
+        builder.call(
+            builder.inttoptr(args[0], ir.FunctionType(ir.VoidType(), [one.type for one in values]).as_pointer()), values
+        )
+        return context.get_dummy_value()
+
+    return types.none(address, arguments), generate
+
+
+@intrinsic
+def call_kernel(typing: Any, table: Any, at: Any) -> Any:
+    """Call the kernel whose address is `table[at]`, with the pointers that follow their count at `table[at + 1]`."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        def word(offset: int) -> Any:
+            return builder.load(builder.gep(args[0], [builder.add(args[1], args[1].type(offset))]))
+
+        status, done = cgutils.alloca_once_value(builder, _INT(1)), builder.append_basic_block()
+        switch = builder.switch(word(1), done)
+        for count in range(MOST_POINTERS + 1):
+            switch.add_case(args[1].type(count), block := builder.append_basic_block())
+            builder.position_at_end(block)
+            kind = ir.FunctionType(_INT, [cgutils.voidptr_t] * count)
+            pointers = [builder.inttoptr(word(2 + at), cgutils.voidptr_t) for at in range(count)]
+            builder.store(builder.call(builder.inttoptr(word(0), kind.as_pointer()), pointers), status)
+            builder.branch(done)
+        builder.position_at_end(done)
+        return builder.load(status)
+
+    return types.int32(table, types.int64), generate
+
+
+offset = intrinsic(
+    lambda typing, pointer, count: (
+        pointer(pointer, count),
+        lambda context, builder, signature, args: builder.gep(args[0], [args[1]]),
+    )
+)

@@ -1,0 +1,109 @@
+"""A recorded program: steps that read and write strided views of flat buffers."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from microtorch.arrays import Shape
+
+
+class Refusal(BaseException):
+    """Why a function cannot be compiled. It is no Exception, so that the traced code cannot catch it."""
+
+
+@dataclass(eq=False)
+class Buffer:
+    """A block of memory. An "input" outlives the program, a "constant" is known now, and a "temporary" is neither."""
+
+    dtype: np.dtype
+    size: int
+    kind: str = "temporary"
+    name: str = ""
+    memory: np.ndarray | None = None  # flat; None until it has a place
+
+
+class View(NamedTuple):
+    """Element `index` is `buffer[offset + sum(index * strides)]`. A stride of 0 repeats an element."""
+
+    buffer: Buffer
+    offset: int
+    shape: Shape
+    strides: Shape
+
+    def stretched(self, shape: Shape) -> View:
+        """This view, broadcast to `shape`."""
+        return self._replace(shape=shape, strides=(0,) * (len(shape) - len(self.shape)) + self.strides)
+
+    @property
+    def end(self) -> int:
+        """The offset just past the farthest element."""
+        return self.offset + 1 + sum((size - 1) * max(stride, 0) for size, stride in zip(self.shape, self.strides))
+
+    @property
+    def start(self) -> int:
+        return self.offset + sum((size - 1) * min(stride, 0) for size, stride in zip(self.shape, self.strides))
+
+    @property
+    def covers_buffer(self) -> bool:
+        return math.prod(size for size, stride in zip(self.shape, self.strides) if stride) == self.buffer.size
+
+    def overlaps(self, other: View) -> bool:
+        return self.buffer is other.buffer and self.start < other.end and other.start < self.end
+
+    def array(self) -> np.ndarray:
+        """The NumPy array for this view, once its buffer has a place."""
+        size, memory = self.buffer.dtype.itemsize, self.buffer.memory
+        assert memory is not None
+        return np.ndarray(
+            self.shape, self.buffer.dtype, memory.data, self.offset * size, [step * size for step in self.strides]
+        )
+
+
+class Literal(NamedTuple):
+    """A number, as its `repr`, so that nan equals nan and 0.0 differs from -0.0."""
+
+    text: str
+    dtype: np.dtype
+
+
+Operand = View | Literal
+
+
+@dataclass(eq=False)
+class Step:
+    """`out = op(*args)`.
+
+    In a loop step, `op` is a ufunc's name, "copy", "where" or "gather", and every view has the loop's shape. With
+    `combine`, results that land on one element of `out` are combined, so a stride of 0 makes a reduction. With
+    `scattered`, the last argument is added to the offset of `out`. The other steps are "matmul"; "call", which leaves
+    the work to a NumPy `function`; and "check", which has no `out`, and stops the replay unless its arguments are equal.
+    """
+
+    op: str
+    out: View | None
+    args: list[Operand]
+    dtype: np.dtype | None = None  # what the arguments are converted to first
+    combine: str | None = None
+    scattered: bool = False
+    function: Callable[..., Any] | None = field(default=None, repr=False)
+
+    @property
+    def reads(self) -> list[View]:
+        return [arg for arg in self.args if isinstance(arg, View)]
+
+    @property
+    def is_loop(self) -> bool:
+        return self.op not in ("matmul", "call")
+
+    @property
+    def shape(self) -> Shape:
+        return () if self.out is None else self.out.shape
+
+    @property
+    def overwrites_buffer(self) -> bool:
+        return self.out is not None and not self.scattered and self.out.covers_buffer

@@ -1,0 +1,229 @@
+"""Stand-ins for arrays and numbers. Each computes its real value, and tells the recorder how."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+from types import SimpleNamespace
+from typing import TYPE_CHECKING, Any, NoReturn
+
+import numpy as np
+
+from microtorch.arrays import devices
+from microtorch.compiler.program import Buffer, Refusal, View
+
+if TYPE_CHECKING:
+    from microtorch.compiler.recorder import Recorder
+
+
+def _viewing(name: str) -> Callable[..., Traced]:
+    return lambda self, *args: self.viewed(getattr(self.value, name)(*args))
+
+
+def _reducing(combine: str, dtype_of_result: Any = None) -> Callable[..., Traced]:
+    def method(self: Traced, axis: Any = None, dtype: Any = None, keepdims: bool = False) -> Traced:
+        return self.recorder.reduce(combine, self, axis, dtype_of_result or dtype, keepdims)
+
+    return method
+
+
+def _left_to_numpy(name: str) -> Callable[..., Traced]:
+    return lambda self, *args, **kwargs: self.recorder.call(operator.methodcaller(name, *args, **kwargs), self)
+
+
+class Traced(devices.Proxy, np.lib.mixins.NDArrayOperatorsMixin):
+    """An array whose `value` lies in a private copy of `buffer`."""
+
+    def __init__(self, recorder: Recorder, buffer: Buffer, value: np.ndarray, base: Traced | None = None) -> None:
+        self.recorder, self.buffer, self.value, self.base = recorder, buffer, value, base
+        self.library = recorder.library
+        self.shape, self.dtype, self.ndim, self.size = value.shape, value.dtype, value.ndim, value.size
+        self.strides, self.itemsize, self.flags = value.strides, value.itemsize, value.flags
+
+    @property
+    def place(self) -> View:
+        """Where in its buffer this array lies."""
+        offset = (self.value.ctypes.data - self.recorder.values[self.buffer].ctypes.data) // self.itemsize
+        strides = tuple(stride // self.itemsize if size > 1 else 0 for size, stride in zip(self.shape, self.strides))
+        return View(self.buffer, offset, self.shape, strides)
+
+    # Views cost nothing: NumPy works out their strides.
+
+    def viewed(self, value: np.ndarray) -> Traced:
+        return Traced(self.recorder, self.buffer, value, self if self.base is None else self.base)
+
+    def disowned(self) -> Traced:
+        return Traced(self.recorder, self.buffer, self.value)
+
+    transpose, swapaxes, diagonal = _viewing("transpose"), _viewing("swapaxes"), _viewing("diagonal")
+
+    @property
+    def T(self) -> Traced:
+        return self.transpose()
+
+    @property
+    def data(self) -> Any:
+        return SimpleNamespace(ptr=self.value.ctypes.data)
+
+    def reshape(self, *shape: Any) -> Traced:
+        value = self.value.reshape(*shape)
+        return (
+            self.viewed(value)
+            if not value.size or np.may_share_memory(value, self.value)
+            else self.copy().reshape(*shape)
+        )
+
+    def ravel(self) -> Traced:
+        return self.reshape(-1)
+
+    def flatten(self) -> Traced:
+        return self.copy().reshape(-1)
+
+    def __getitem__(self, index: Any) -> Traced:
+        return self.recorder.read(self, index if type(index) is tuple else (index,))
+
+    def __setitem__(self, index: Any, value: Any) -> None:
+        self.recorder.write(self, index if type(index) is tuple else (index,), value)
+
+    def __len__(self) -> int:
+        return len(self.value)
+
+    def __iter__(self) -> Any:
+        return map(self.__getitem__, range(len(self)))
+
+    # Computing
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, out: Any = (None,), **kwargs: Any) -> Any:
+        if method != "__call__" or kwargs:
+            raise Refusal(f"it uses numpy.{ufunc.__name__}.{method}")
+        return self.recorder.matmul(*args, *out) if ufunc is np.matmul else self.recorder.elementwise(ufunc, args, *out)
+
+    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        handler = getattr(self.library, function.__name__, None)
+        if handler is None:
+            raise Refusal(f"it uses numpy.{function.__name__}, which is not compiled")
+        return handler(*args, **kwargs)
+
+    def astype(self, dtype: Any, order: str = "K", copy: bool = True) -> Traced:
+        if not copy and self.dtype == dtype and (order == "K" or self.flags.c_contiguous):
+            return self
+        return self.recorder.computed("copy", self.value.astype(dtype, order=order), [self])  # type: ignore[call-overload]
+
+    def copy(self, order: str = "C") -> Traced:
+        return self.astype(self.dtype, order)
+
+    def view(self, dtype: Any) -> Traced:
+        assert self.dtype.kind != "f" and np.dtype(dtype).kind != "f"  # between integers, it is a cast
+        return self.astype(dtype)
+
+    def dot(self, other: Any) -> Traced:
+        return self.recorder.matmul(self, other)
+
+    def take(self, indices: Any, axis: int | None = None) -> Traced:
+        source = self.ravel() if axis is None else self
+        return source[(slice(None),) * (axis or 0) + (indices,)]
+
+    def clip(self, low: float, high: float) -> Any:
+        return np.minimum(np.maximum(self, low), high)
+
+    def fill(self, value: Any) -> None:
+        self[...] = value
+
+    sum, prod, max, min = _reducing("add"), _reducing("multiply"), _reducing("maximum"), _reducing("minimum")
+    any, all = _reducing("maximum", bool), _reducing("minimum", bool)
+    argmax, argmin, round = _left_to_numpy("argmax"), _left_to_numpy("argmin"), _left_to_numpy("round")
+    cumsum, cumprod = _left_to_numpy("cumsum"), _left_to_numpy("cumprod")
+
+    # Leaving the arrays: whatever Python learns of a value must be checked at each replay.
+
+    def item(self) -> Any:
+        if self.buffer.kind == "constant":
+            return self.value.item()
+        if self.dtype.kind == "b":
+            return bool(self)
+        return Number(self.reshape(()).astype(np.float64 if self.dtype.kind == "f" else np.int64))
+
+    def tolist(self) -> Any:
+        if self.buffer.kind != "constant" and (self.size > 1000 or self.dtype.kind != "f"):
+            raise Refusal("it turns a tensor into a list")
+        return [part.tolist() for part in self] if self.ndim else self.item()
+
+    def __bool__(self) -> bool:
+        return bool(self.recorder.checked(self.reshape(()).astype(bool)))
+
+    def __int__(self) -> int:
+        return int(self.item())
+
+    def __float__(self) -> float:
+        return float(self.item())
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
+        raise Refusal("it hands a tensor's values to NumPy, as .numpy() and ops such as multinomial or unique do")
+
+    def nonzero(self) -> NoReturn:
+        raise Refusal("a shape depends on a tensor's values")
+
+
+def _arithmetic(function: Callable[[Any, Any], Any], reflected: bool = False) -> Callable[[Number, Any], Any]:
+    def method(self: Number, other: Any) -> Any:
+        def ordered(mine: Any, theirs: Any) -> tuple[Any, Any]:
+            return (theirs, mine) if reflected else (mine, theirs)
+
+        if isinstance(other, (Traced, np.ndarray)):
+            return function(*ordered(self.beside(other.dtype), other))
+        if type(other) not in (Number, int, float, bool):  # a tensor, say
+            return function(*ordered(self.known(), other))
+        if function is operator.pow and float not in (type(other), type(self.array.value.item())):
+            return function(*ordered(self.known(), other))  # Python's integers do not overflow
+        left, right = ordered(self.array, other.array if type(other) is Number else other)
+        # Where Python would raise, or give a complex number, a replay must stop.
+        if (function is operator.truediv and right == 0) or (function is operator.pow and left <= 0):
+            raise Refusal("it divides by zero, or takes a power of a number that is not positive")
+        result = function(left, right)
+        return bool(result) if result.dtype.kind == "b" else Number(result)
+
+    return method
+
+
+class Number:
+    """A Python number that varies from call to call: the result of `.item()`, or a learning rate.
+
+    It is no subclass of float, so nothing can read it without being noticed.
+    """
+
+    def __init__(self, array: Traced) -> None:
+        self.array = array
+
+    def beside(self, dtype: np.dtype) -> Traced:
+        """As an array that, like a Python number, does not widen `dtype`."""
+        return self.array.astype(np.result_type(dtype, self.array.value.item()))
+
+    def known(self) -> Any:
+        """The value itself. A replay stops if it finds another, which is hopeless for a float."""
+        if self.array.dtype.kind == "f":
+            raise Refusal("it uses a tensor's value as a Python float, other than to compare or return .item()")
+        return self.array.recorder.checked(self.array)
+
+    __add__, __radd__ = _arithmetic(operator.add), _arithmetic(operator.add, True)
+    __sub__, __rsub__ = _arithmetic(operator.sub), _arithmetic(operator.sub, True)
+    __mul__, __rmul__ = _arithmetic(operator.mul), _arithmetic(operator.mul, True)
+    __truediv__, __rtruediv__ = _arithmetic(operator.truediv), _arithmetic(operator.truediv, True)
+    __pow__, __rpow__ = _arithmetic(operator.pow), _arithmetic(operator.pow, True)
+    __lt__, __le__, __gt__, __ge__ = map(_arithmetic, (operator.lt, operator.le, operator.gt, operator.ge))
+    __eq__, __ne__ = _arithmetic(operator.eq), _arithmetic(operator.ne)
+    __int__ = __index__ = known
+
+    def __float__(self) -> float:
+        return float(self.known())
+
+    def __hash__(self) -> int:
+        return hash(self.known())
+
+    def __repr__(self) -> str:
+        return repr(self.known())
+
+    def __neg__(self) -> Number:
+        return self * -1
+
+    def __bool__(self) -> bool:
+        return self != 0
