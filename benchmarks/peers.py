@@ -6,11 +6,9 @@ import itertools
 from typing import Any
 
 import numpy as np
-from workloads import Dense, Step, dense_problem
+from workloads import STEPS_IN_A_SCAN, Dense, Step, dense_problem
 
 import microtorch
-
-STEPS_IN_A_SCAN = 200
 
 
 def _start(dense: Dense) -> tuple[list[tuple[np.ndarray, np.ndarray]], np.ndarray, np.ndarray]:
@@ -33,10 +31,11 @@ def by_hand(dense: Dense) -> Step:
             inputs.append(np.maximum(out, 0) if inputs else out)
             out = inputs[-1].dot(weight)
             out += bias
-        if dense.squashed:
+        logits = out
+        if dense.squashed or dense.logistic:
             out = 1 / (1 + np.exp(-out))
         error = out - y
-        grad = error * (2 / error.size)
+        grad = error * ((1 if dense.logistic else 2) / error.size)
         if dense.squashed:
             grad *= out * (1 - out)
         for (weight, bias), input in zip(layers[::-1], inputs[::-1]):
@@ -45,6 +44,8 @@ def by_hand(dense: Dense) -> Step:
                 grad = grad.dot(weight.T) * (input > 0)
             weight -= dense.lr * for_weight
             bias -= dense.lr * for_bias
+        if dense.logistic:
+            return float((np.maximum(logits, 0) + np.log1p(np.exp(-np.abs(logits))) - logits * y).sum()) / y.size
         return float(np.vdot(error, error)) / error.size
 
     return step
@@ -59,6 +60,8 @@ def with_jax(dense: Dense, scan: bool = False) -> Step:
     def loss(layers: Any, out: Any, y: Any) -> Any:
         for (weight, bias), depth in zip(layers, itertools.count()):
             out = (jax.nn.relu(out) if depth else out) @ weight + bias
+        if dense.logistic:
+            return (jax.nn.softplus(out) - out * y).mean()
         return (((jax.nn.sigmoid(out) if dense.squashed else out) - y) ** 2).mean()
 
     def update(layers: Any, x: Any, y: Any) -> Any:

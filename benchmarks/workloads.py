@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 Step = Callable[[], float]
+STEPS_IN_A_SCAN = 200  # how many steps JAX's `lax.scan` takes in one call
 
 
 class Workload(NamedTuple):
@@ -20,12 +21,13 @@ class Workload(NamedTuple):
 
 
 class Dense(NamedTuple):
-    """Linear layers with relu between them, trained by SGD on the squared error, after a sigmoid if `squashed`."""
+    """Linear layers with relu between them, trained by SGD."""
 
     widths: tuple[int, ...]
     batch: int
-    squashed: bool = False
+    squashed: bool = False  # a sigmoid comes last
     lr: float = 0.01
+    logistic: bool = False  # the loss is the log loss of logits, instead of the squared error
 
 
 def training_step(model: Any, criterion: Any, optimizer: Any, x: Any, y: Any) -> Step:
@@ -52,12 +54,8 @@ def dense_problem(torch: Any, dense: Dense) -> tuple[Any, Any, Any]:
 
 def mlp(torch: Any, dense: Dense) -> Step:
     model, x, y = dense_problem(torch, dense)
-    return training_step(model, torch.nn.MSELoss(), torch.optim.SGD(model.parameters(), dense.lr), x, y)
-
-
-def logistic(torch: Any, features: int, rows: int) -> Step:
-    model, x, y = dense_problem(torch, Dense((features, 1), rows))
-    return training_step(model, torch.nn.BCEWithLogitsLoss(), torch.optim.SGD(model.parameters(), 0.1), x, y)
+    criterion = torch.nn.BCEWithLogitsLoss() if dense.logistic else torch.nn.MSELoss()
+    return training_step(model, criterion, torch.optim.SGD(model.parameters(), dense.lr), x, y)
 
 
 def classifier(torch: Any, model: Any, x: Any, classes: int, *target_shape: int) -> Step:
@@ -151,8 +149,8 @@ def workload(name: str, target: float, build: Callable[..., Step], **sizes: Any)
 WORKLOADS = [
     workload("Article, 1,000 rows", 5, mlp, dense=Dense((2, 1), 1000, True, 0.1)),
     workload("Article, 1 row", 5, mlp, dense=Dense((2, 1), 1, True, 0.1)),
-    workload("Logistic, 10 features, 100 rows", 5, logistic, features=10, rows=100),
-    workload("Logistic, 50 features, 500 rows", 5, logistic, features=50, rows=500),
+    workload("Logistic, 10 features, 100 rows", 5, mlp, dense=Dense((10, 1), 100, lr=0.1, logistic=True)),
+    workload("Logistic, 50 features, 500 rows", 5, mlp, dense=Dense((50, 1), 500, lr=0.1, logistic=True)),
     workload("MLP 16-32-32-1, batch 64", 3, mlp, dense=Dense((16, 32, 32, 1), 64)),
     workload("MLP 8-16-4, batch 16", 3, mlp, dense=Dense((8, 16, 4), 16)),
     workload("MLP 64-64-64-10, batch 64", 3, mlp, dense=Dense((64, 64, 64, 10), 64)),

@@ -1,5 +1,6 @@
 """Running the same code under microtorch and PyTorch, and comparing what comes out."""
 
+import ast
 import builtins
 import importlib
 import warnings
@@ -8,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 
-def load_as(library, path):
+def load_as(library, path, rewrite=lambda tree: tree):
     """The globals of a file that says `import torch`, run with `library` in its place."""
 
     def redirected(name, globals=None, locals=None, fromlist=(), level=0):
@@ -18,7 +19,7 @@ def load_as(library, path):
         return module if fromlist else library
 
     scope = {"__name__": Path(path).stem, "__builtins__": {**vars(builtins), "__import__": redirected}}
-    exec(compile(Path(path).read_text(), str(path), "exec"), scope)
+    exec(compile(rewrite(ast.parse(Path(path).read_text())), str(path), "exec"), scope)
     return scope
 
 

@@ -13,6 +13,7 @@ import microtorch
 # Tests run in several processes at once, and BLAS or OpenMP threads would spin waiting for busy cores.
 os.environ["OPENBLAS_NUM_THREADS"] = os.environ["OMP_NUM_THREADS"] = "1"
 microtorch.set_num_threads(1)
+os.environ["MICROTORCH_CACHE_DIR"] = str(Path(__file__).parent.parent / ".pytest_cache" / "kernels")
 
 STANDIN = str(Path(__file__).parent / "standin")
 _ASK_CUPY = "import cupy, sys; sys.exit(not cupy.cuda.is_available())"

@@ -169,8 +169,16 @@ def argmax(input: Array, windows: Windows) -> Array:
         winner = np.maximum(winner, better.view(np.uint8) * winner.dtype.type(number))
         best = np.maximum(best, candidate)
 
-    places, first_of_window = _places(windows)
-    return library.asarray(places).take(winner + library.asarray(first_of_window))
+    if devices.on_host(input):
+        places, first_of_window = map(library.asarray, _places(windows))
+    else:
+        places, first_of_window = _places_on_gpu(windows)
+    return places.take(winner + first_of_window)
+
+
+@functools.lru_cache(maxsize=16)
+def _places_on_gpu(windows: Windows) -> tuple[Array, ...]:
+    return tuple(map(devices.cupy().asarray, _places(windows)))
 
 
 @functools.lru_cache(maxsize=16)

@@ -41,7 +41,7 @@ class Dispatcher:
         self.lock = threading.Lock()  # a variant's buffers serve one call at a time
         self.arrays: dict[str, weakref.ref[Any]] = {}  # each tensor's array at the last trace
         self.varying: set[str] = set()
-        self.traces = self.misses = self.changes = 0
+        self.traces = self.misses = self.refusals = 0
         self.has_warned = False
 
     def missed(self, miss: Miss | None, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -93,13 +93,14 @@ class Dispatcher:
             self.variants.insert(0, Variant(trace, self.varying))
         except NewLine as refusal:
             return str(refusal) if self.traces >= _FREE_TRACES else None
-        except Changed as refusal:
-            self.changes += 1
-            return str(refusal) if self.changes > 2 else None
         except (Refusal, RecursionError) as refusal:
+            # One refusal may only mean that something is being set up, such as an optimizer's state.
+            self.refusals += 1
+            if self.refusals < (3 if isinstance(refusal, Changed) else 2):
+                return None
             self.traces = max(self.traces, min(self.traces + 4, _FREE_TRACES))
             return str(refusal)
-        self.changes = 0
+        self.refusals = 0
         if len(self.variants) > MOST_VARIANTS:
             unbuilt = [variant for variant in self.variants[1:] if variant.source is None]
             self.variants.remove((unbuilt or self.variants)[-1])

@@ -52,6 +52,7 @@ class DryRun:
     def run(self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         """Record `function(*args, **kwargs)`, or raise a Refusal."""
         guards, recording, default = self.guards, is_recording(), dtypes.get_default_dtype()
+        refusals = Refusal.count
         if watchers:
             raise Refusal("detect_anomaly is on")
 
@@ -73,6 +74,8 @@ class DryRun:
             changed = guards.snapshot.restore()
             dtypes.set_default_dtype(default)
             watchers.clear()
+        if Refusal.count != refusals:
+            raise Refusal("it catches every exception, even the compiler's")
         if changed or switched:
             raise Changed(f"it changes {changed or 'a global setting'}")
 

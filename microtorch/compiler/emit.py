@@ -80,7 +80,7 @@ class _Writer:
         for depth in reversed(range(len(self.shape))):
             loop = f"for i{depth} in range({self.shape[depth]}):"
             lines = [*self.before[depth], loop, *(f"    {line}" for line in lines or ["pass"]), *self.after[depth]]
-        types = ", ".join(type_name(buffer.dtype) for buffer, _ in self.pointers)
+        types = ", ".join("uint8" if buffer.dtype.kind == "b" else buffer.dtype.name for buffer, _ in self.pointers)
         head = f"@kernel({types})\ndef loop({', '.join(self.pointers.values())}):\n"
         return Kernel(
             head + "".join(f"    {line}\n" for line in [*self.setup, *lines, "return 0"]), list(self.pointers)
@@ -103,7 +103,7 @@ class _Writer:
             have, text = operand.dtype, _literal(operand)
         else:
             if operand not in self.registers:
-                self.registers[operand] = self.variable(self.element(operand))
+                self.registers[operand] = self.variable(_loaded(self.element(operand), operand.buffer.dtype))
             have, text = operand.buffer.dtype, self.registers[operand]
         return text if dtype is None or dtype == have else f"{type_name(dtype)}({text})"
 
@@ -112,7 +112,7 @@ class _Writer:
         dtype = step.out.buffer.dtype
         if step.op == "gather":
             assert isinstance(step.args[0], View)
-            return self.element(step.args[0], self.read(step.args[1]))
+            return _loaded(self.element(step.args[0], self.read(step.args[1])), dtype)
         kinds = [np.dtype(bool), step.dtype, step.dtype] if step.op == "where" else [step.dtype] * len(step.args)
         text = FORMULAS[step.op][1].format(*map(self.read, step.args, kinds))
         return f"{dtype.name}({text})" if dtype.kind in "iu" and step.op != "copy" else text  # Numba widens integers
@@ -133,7 +133,13 @@ class _Writer:
             self.before[depth].append(f"{total} = {start}")
             self.body.append(f"{total} = {function}({total}, {value})")
             value = total if start != "0.0" else f"{type_name(dtype)}({total})"
-        self.after[depth].append(f"{target} = {function}({target}, {value})" if is_revisited else f"{target} = {value}")
+        self.after[depth].append(
+            f"{target} = {function}({_loaded(target, dtype)}, {value})" if is_revisited else f"{target} = {value}"
+        )
+
+
+def _loaded(element: str, dtype: np.dtype) -> str:
+    return f"{element} != 0" if dtype.kind == "b" else element  # booleans are stored as bytes
 
 
 def _literal(literal: Literal) -> str:

@@ -38,7 +38,7 @@ _LARGEST_ARRAY = 2**20  # bytes that we will compare at each call
 _PURE = """abs all any bool dict divmod enumerate filter float frozenset getattr hasattr int isinstance issubclass len list
 map max min pow range reversed round set setattr slice sorted str sum super tuple type vars zip iter next callable"""
 _PURE_FUNCTIONS = {id(getattr(builtins, name)) for name in _PURE.split()} | set(
-    map(id, (functools.partial, functools.reduce, np.array, np.asarray))
+    map(id, (functools.partial, functools.reduce))
 )
 _PURE_MODULES = ("math", "_operator", "itertools")
 _VALUES = (int, str, bytes, range, slice, complex, devices.device, np.dtype, np.generic)  # equal means the same
@@ -59,6 +59,7 @@ _PLAIN_BASES = (
     collections.defaultdict,
     collections.deque,
 )
+_NUMPY_IO = ("save", "load", "from", "gen", "get", "set", "show", "info", "memmap", "print", "err")
 _LEAVES_ARRAY = {"tofile", "dump", "ctypes", "base"}
 
 
@@ -122,7 +123,7 @@ class Guards:
     def walk(self, value: Any, source: str, label: str) -> None:
         """Guard `value`, which the expression `source` gives, and all that can be reached from it."""
         kind = type(value)
-        if isinstance(value, _FIXED) or kind is object or id(value) in _PURE_FUNCTIONS:
+        if isinstance(value, _FIXED) or kind is object or id(value) in _PURE_FUNCTIONS or _is_pure_numpy(value):
             return self.require(f"{source} is {self.constant(value)}", label)
         if kind is float or (isinstance(value, _VALUES) and not hasattr(value, "__dict__")) or kind is devices.device:
             name, known = self.variable(source), self.constant(value)
@@ -220,7 +221,8 @@ class Guards:
                 if attribute in vars(value) or (_is_trusted(value) and attribute in dir(value)):
                     self.walk(getattr(value, attribute), f"{name}.{attribute}", f"{label}.{attribute}")
         elif isinstance(value, type):
-            self._class(value, name, label)
+            if not issubclass(value, (np.generic, BaseException, enum.Enum)) and value.__module__ not in _PURE_MODULES:
+                self._class(value, name, label)
         elif isinstance(value, types.FunctionType) and author(value.__code__, value.__globals__) != "foreign":
             self._function(value, name, label)
         elif getattr(value, "__module__", None) not in _PURE_MODULES:
@@ -254,8 +256,6 @@ class Guards:
         self._attributes(function, name, label, self.watcher.reads_any_attribute)
 
     def _class(self, cls: type, name: str, label: str) -> None:
-        if issubclass(cls, (np.generic, BaseException, enum.Enum)) or cls.__module__ in _PURE_MODULES:
-            return
         for owner in cls.__mro__:
             if _is_ours(owner) and owner.__module__.startswith(_IMPURE):
                 raise Refusal(f"it uses {label}, a {cls.__name__}, which has side effects")
@@ -392,6 +392,17 @@ def _contents(cell: Any) -> Any:
         return cell.cell_contents
     except ValueError:
         return ABSENT
+
+
+def _is_pure_numpy(value: Any) -> bool:
+    """Whether `value` is one of NumPy's top-level functions, other than those for files and settings."""
+    return (
+        callable(value)
+        and getattr(type(value), "__name__", "")
+        in ("function", "builtin_function_or_method", "_ArrayFunctionDispatcher", "type")
+        and value.__module__ == "numpy"
+        and not value.__name__.startswith(_NUMPY_IO)
+    )
 
 
 def _is_ours(value: Any) -> bool:

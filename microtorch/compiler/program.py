@@ -13,7 +13,13 @@ from microtorch.arrays import Shape
 
 
 class Refusal(BaseException):
-    """Why a function cannot be compiled. It is no Exception, so that the traced code cannot catch it."""
+    """Why a function cannot be compiled. It is no Exception, so that the traced code seldom catches it."""
+
+    count = 0  # lets a dry run notice if it does
+
+    def __init__(self, reason: str) -> None:
+        super().__init__(reason)
+        Refusal.count += 1
 
 
 @dataclass(eq=False)

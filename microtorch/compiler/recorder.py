@@ -114,7 +114,8 @@ class Recorder:
     def reduce(self, combine: str, array: Traced, axis: Any, dtype: Any, keepdims: bool) -> Traced:
         axes = tuple(range(array.ndim)) if axis is None else shapes.axes(axis, array.ndim) if axis != () else ()
         source = array if dtype is None else array.astype(dtype, copy=False)
-        value = getattr(np, combine).reduce(source.value, axes, source.dtype, keepdims=True)
+        start = {"initial": combine == "minimum"} if source.dtype == bool else {}  # all() and any() of nothing
+        value = getattr(np, combine).reduce(source.value, axes, source.dtype, keepdims=True, **start)
         out, needed = self.result(np.array(value, order="C"), source)
         if needed:
             self.add(Step("copy", out.place.stretched(array.shape), [source.place], source.dtype, combine))

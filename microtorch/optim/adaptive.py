@@ -45,7 +45,7 @@ class _Adaptive(Optimizer):
 
     def _current_packs(self, group: Group) -> list[Pack]:
         params, names = [param for param in group["params"] if param._grad is not None], self._averages(group)
-        key = [names, *[(id(param), param._array.dtype, type(param._array)) for param in params]]
+        key = [names, *map(id, params)]
         known, packs = self._packs.get(id(group), (None, []))
         if key != known or not all(pack.is_current(self.state) for pack in packs):
             packs = packs_of(params, self.state, names)

@@ -43,6 +43,10 @@ class Pack:
                     return False
         except (KeyError, AttributeError):
             return False
+        like = self.views[0][2]._array
+        for param in self.params:  # as after model.double() or model.cuda()
+            if param._array.dtype != like.dtype or type(param._array) is not type(like):
+                return False
         steps = self.steps.tolist()
         return steps.count(steps[0]) == len(steps)
 
