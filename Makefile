@@ -3,7 +3,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test breaks lint benchmark reference
+.PHONY: demo test breaks lint benchmark gpu reference
 
 demo: $(VENV)/.examples
 	$(BIN)/python examples/apples_pears.py $(ARGS)
@@ -22,6 +22,16 @@ lint: $(VENV)/.lint
 
 benchmark: reference $(VENV)/.benchmarks
 	$(BIN)/python benchmarks/training.py $(ARGS)
+	$(BIN)/python benchmarks/compiled.py $(ARGS)
+
+# On a machine with an NVIDIA GPU: the whole suite, the examples and the benchmark, all on it. CUDA is 12 or 13.
+CUDA ?= 13
+gpu: reference $(VENV)/.test $(VENV)/.benchmarks $(VENV)/.cuda$(CUDA)
+	MICROTORCH_REQUIRE_GPU=1 $(BIN)/python -m pytest -n 4
+	for example in apples_pears digits char_gpt pinn; do \
+	  $(BIN)/python examples/$$example.py --device cuda --plot $(VENV)/$$example.png || exit 1; \
+	done
+	$(BIN)/python benchmarks/training.py --device cuda
 
 # PyTorch, for the tests and benchmarks that compare with it.
 reference: $(VENV)/.reference

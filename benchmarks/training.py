@@ -9,6 +9,7 @@ import argparse
 import compileall
 import importlib
 import importlib.util
+import os
 import statistics
 import subprocess
 import sys
@@ -17,7 +18,7 @@ from functools import partial
 from pathlib import Path
 
 from racing import race
-from workloads import WORKLOADS, Step, Workload
+from workloads import GPU_ONLY, WORKLOADS, Step, Workload
 
 
 def under(library: str, workload: Workload, threads: int | None = None) -> Step:
@@ -25,6 +26,8 @@ def under(library: str, workload: Workload, threads: int | None = None) -> Step:
     torch = importlib.import_module(library)
     if threads:
         torch.set_num_threads(threads)
+    if library == "torch":
+        torch.backends.cudnn.allow_tf32 = False
     torch.manual_seed(0)
     return workload.build(torch)
 
@@ -71,24 +74,29 @@ def main() -> None:
     parser.add_argument("--busy", action="store_true", help="keep one core busy with another process meanwhile")
     parser.add_argument("--no-peers", action="store_true", help="leave out JAX and NumPy")
     parser.add_argument("--chart", metavar="PICTURE")
+    parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
     args = parser.parse_args()
+    on_gpu = args.device == "cuda"
+    os.environ["BENCHMARK_DEVICE"] = args.device
+    os.environ["CUPY_TF32"] = "0"  # and PyTorch's products are in full precision unless asked otherwise
 
     print("| Step | microtorch | PyTorch | Speed-up | Target | NumPy by hand | `jax.jit` | Peak MB: ours, PyTorch's |")
     print("|---|--:|--:|--:|--:|--:|--:|--:|")
     ratios = {}
     hog = subprocess.Popen([sys.executable, "-c", "while True: pass"]) if args.busy else None
     try:
-        for workload in WORKLOADS:
+        for workload in WORKLOADS + GPU_ONLY * on_gpu:
             if args.text and not any(text in workload.name for text in args.text):
                 continue
             rivals: dict[str, Callable[[], Step]] = {
                 name: partial(under, name, workload, args.threads) for name in ("microtorch", "torch")
             }
-            if workload.dense and not args.no_peers:
+            if workload.dense and not args.no_peers and not on_gpu:
                 rivals["numpy"] = partial(peer, "by_hand", workload.dense)
                 if importlib.util.find_spec("jax"):
                     rivals["jax"] = partial(peer, "with_jax", workload.dense)
-            results = race(rivals, args.rounds)
+            # PyTorch draws dropout masks from another stream on the GPU.
+            results = race(rivals, args.rounds, ("torch",) if on_gpu and "dropout" in workload.name.lower() else ())
             ours, theirs = results["microtorch"], results["torch"]
             ratios[workload.name] = theirs.microseconds / ours.microseconds, workload.target
             times = [

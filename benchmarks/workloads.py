@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import functools
 import itertools
+import os
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+DEVICE = os.environ.get("BENCHMARK_DEVICE", "cpu")  # through the environment, so that worker processes see it
 Step = Callable[[], float]
 STEPS_IN_A_SCAN = 200  # how many steps JAX's `lax.scan` takes in one call
 
@@ -31,7 +33,8 @@ class Dense(NamedTuple):
 
 
 def training_step(model: Any, criterion: Any, optimizer: Any, x: Any, y: Any) -> Step:
-    """The article's closure."""
+    """The article's closure. Its `.item()` waits for a GPU to finish, so the time of a step is its whole time."""
+    model, x, y = model.to(DEVICE), x.to(DEVICE), y.to(DEVICE)
 
     def step() -> float:
         model.train()
@@ -84,7 +87,8 @@ def loader_epoch(torch: Any, rows: int, batch: int) -> Step:
 def pinn(torch: Any, width: int, points: int) -> Step:
     nn, grad = torch.nn, torch.autograd.grad
     model = nn.Sequential(nn.Linear(1, width), nn.Tanh(), nn.Linear(width, width), nn.Tanh(), nn.Linear(width, 1))
-    optimizer, t = torch.optim.Adam(model.parameters()), torch.linspace(0, 1, points).view(-1, 1).requires_grad_()
+    optimizer = torch.optim.Adam(model.to(DEVICE).parameters())
+    t = torch.linspace(0, 1, points, device=DEVICE).view(-1, 1).requires_grad_()
 
     def step() -> float:
         optimizer.zero_grad()
@@ -113,7 +117,7 @@ def recurrent(torch: Any, kind: str, width: int, steps: int, batch: int) -> Step
 
 
 def scalar_chain(torch: Any, length: int) -> Step:
-    a, b = torch.tensor(0.9, requires_grad=True), torch.tensor(0.1, requires_grad=True)
+    a, b = (torch.tensor(value, requires_grad=True, device=DEVICE) for value in (0.9, 0.1))
 
     def step() -> float:
         x = a
@@ -171,3 +175,4 @@ WORKLOADS = [
     workload("Transformer, width 48, 24 tokens, dropout", 1, transformer, width=48, tokens=24, batch=16, dropout=0.1),
     workload("MLP 1024-1024-1024-10, batch 512", 0.95, mlp, dense=Dense((1024, 1024, 1024, 10), 512)),
 ]
+GPU_ONLY = [workload("MLP 4096-4096-4096-10, batch 4,096", 0.9, mlp, dense=Dense((4096, 4096, 4096, 10), 4096))]

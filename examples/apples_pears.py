@@ -87,7 +87,9 @@ def train_by_hand(x: np.ndarray, y: np.ndarray, steps: int, device: str) -> tupl
 # Part 2: every row at once, as in PyTorch
 
 
-def train_model(x: np.ndarray, y: np.ndarray, loss_function: nn.Module, steps: int, device: str) -> Run:
+def train_model(
+    x: np.ndarray, y: np.ndarray, loss_function: nn.Module, steps: int, device: str, compiled: bool = False
+) -> Run:
     """Train a one-neuron network from the article's starting weights."""
     inputs = torch.tensor(x, dtype=torch.float32, device=device)
     targets = torch.tensor(y, dtype=torch.float32, device=device).reshape(-1, 1)
@@ -97,22 +99,26 @@ def train_model(x: np.ndarray, y: np.ndarray, loss_function: nn.Module, steps: i
     model.to(device)
     optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
 
-    losses = []
-    for _ in trange(steps, desc=type(loss_function).__name__, leave=False, disable=None):
+    def train_step() -> float:
         loss = loss_function(model(inputs), targets)
         loss.backward()
         optimizer.step()
         optimizer.zero_grad()
-        losses.append(loss.item())
+        return loss.item()
+
+    step = torch.compile(train_step) if compiled else train_step
+    losses = [step() for _ in trange(steps, desc=type(loss_function).__name__, leave=False, disable=None)]
 
     weight, bias = (parameter.detach().cpu().numpy() for parameter in model.parameters())
     return Run(np.append(weight, bias), losses)
 
 
-def held_out_accuracy(x: np.ndarray, y: np.ndarray, loss_function: nn.Module, steps: int, device: str) -> float:
+def held_out_accuracy(
+    x: np.ndarray, y: np.ndarray, loss_function: nn.Module, steps: int, device: str, compiled: bool = False
+) -> float:
     """Train afresh on four fifths of the rows, and test on the fifth that training never saw."""
     test, train = np.split(np.random.RandomState(0).permutation(len(x)), [len(x) // 5])
-    run = train_model(x[train], y[train], loss_function, steps, device)
+    run = train_model(x[train], y[train], loss_function, steps, device, compiled)
     return accuracy(run.weights, x[test], y[test])
 
 
@@ -169,6 +175,7 @@ def main(argv: list[str] | None = None) -> None:
         default="generated",
         help='"generated" (the default), "article" (a download), or a CSV file with yellowness, symmetry and target',
     )
+    parser.add_argument("--compile", action="store_true", help="compile the training step (needs Numba)")
     options = common.parse_options(parser, argv)
     steps, device = options.steps, options.device
     try:
@@ -191,12 +198,12 @@ def main(argv: list[str] | None = None) -> None:
     runs = {"by hand": by_hand}
     loss_functions = {"MSELoss": nn.MSELoss(), "BCELoss": nn.BCELoss()}
     for name, loss_function in loss_functions.items():
-        runs[name] = train_model(x, y, loss_function, steps, device)
+        runs[name] = train_model(x, y, loss_function, steps, device, options.compile)
         print_comparison(name, runs[name], x, y)
 
     print(f"\nHeld-out accuracy: trained afresh without {len(x) // 5:,} of the rows, then tested on those")
     for name, loss_function in loss_functions.items():
-        print(f"  {name}: {held_out_accuracy(x, y, loss_function, steps, device):.1%}")
+        print(f"  {name}: {held_out_accuracy(x, y, loss_function, steps, device, options.compile):.1%}")
     print_errata(x, y)
 
     common.save_picture(draw(runs, x, y, title), options.plot)

@@ -28,7 +28,9 @@ if _typing.TYPE_CHECKING:
     from microtorch import accelerator as accelerator
     from microtorch import autograd as autograd
     from microtorch import backends as backends
+    from microtorch import compiler as compiler
     from microtorch import cuda as cuda
+    from microtorch import distributed as distributed
     from microtorch import distributions as distributions
     from microtorch import nn as nn
     from microtorch import optim as optim
@@ -46,7 +48,9 @@ else:
         "accelerator",
         "autograd",
         "backends",
+        "compiler",
         "cuda",
+        "distributed",
         "distributions",
         "nn",
         "optim",

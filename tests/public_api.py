@@ -8,7 +8,7 @@ import textwrap
 from pathlib import Path
 
 NAMESPACES = """nn nn.functional nn.init nn.utils nn.utils.rnn optim optim.lr_scheduler autograd autograd.functional
-utils.data distributions cuda accelerator backends.mps testing"""
+nn.parallel utils.data distributed distributions cuda accelerator backends.mps testing"""
 
 
 def namespaces(library):

@@ -76,6 +76,16 @@ def test_reproduces_the_article(article_csv, capsys):
     assert "that gets 92.5%, but sigmoid(z) > 0.5 gets 79.9%" in output
 
 
+@pytest.mark.filterwarnings("error:.*runs eagerly")
+def test_compiling_reaches_the_same_weights(capsys):
+    pytest.importorskip("numba")
+    outputs = []
+    for options in ([], ["--compile"]):
+        apples_pears.main(["--steps", "300", *options])
+        outputs.append(our_figures(capsys.readouterr().out))
+    assert outputs[1] == outputs[0]
+
+
 def test_the_starting_weights_are_those_of_seed_42():
     np.testing.assert_allclose(np.random.RandomState(42).randn(3), apples_pears.HAND_START, atol=1e-8)
 

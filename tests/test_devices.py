@@ -106,3 +106,41 @@ def test_a_module_moves_in_place_with_its_gradients_and_keeps_training(device):
     assert model.weight is weight and weight.grad.device.type == model.count.device.type == device
     assert (weight.dtype, model.count.dtype) == (torch.float64, torch.int64)
     assert weight.tolist()[0] == pytest.approx([value - 1 for value in start])
+
+
+class LastOutput(nn.Module):
+    def forward(self, result):
+        return result[0][-1]
+
+
+STEPS = {  # a model, its input's shape, and how many masks it must upload
+    "dense": (lambda: [nn.Linear(3, 8), nn.BatchNorm1d(8), nn.GELU(), nn.Dropout(), nn.Linear(8, 4)], (5, 3), 1),
+    "convolution": (
+        lambda: [nn.Conv2d(1, 2, 3), nn.ReLU(True), nn.MaxPool2d(2), nn.AvgPool2d(1), nn.Flatten(), nn.Linear(8, 4)],
+        (5, 1, 6, 6),
+        0,
+    ),
+    "recurrent": (lambda: [nn.LSTM(3, 4), LastOutput()], (6, 5, 3), 0),
+    "attention": (lambda: [nn.TransformerEncoderLayer(4, 2, 8, 0.0), nn.Flatten()], (5, 1, 4), 0),
+}
+
+
+@pytest.mark.parametrize("optimizer", ["SGD", "AdamW"])
+@pytest.mark.parametrize("name", STEPS)
+def test_a_step_waits_for_the_gpu_only_to_check_its_targets_and_return_its_loss(name, optimizer):
+    import cupy
+
+    if not getattr(cupy, "IS_STANDIN", False):
+        pytest.skip("only the stand-in counts transfers")
+    layers, shape, masks = STEPS[name]
+    model, x, y = nn.Sequential(*layers()).cuda(), torch.randn(shape).cuda(), torch.randint(4, (5,)).cuda()
+    optimizer = getattr(torch.optim, optimizer)(model.parameters())
+    for _ in range(2):
+        cupy.transfers.reset()
+        optimizer.zero_grad()
+        loss = nn.functional.cross_entropy(model(x), y)
+        loss.backward()
+        nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+        optimizer.step()
+        loss.item()
+    assert (cupy.transfers.to_host, cupy.transfers.to_device) == (2, masks)

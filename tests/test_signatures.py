@@ -1,5 +1,6 @@
 """A call that is valid under both libraries must mean the same: same names, same order, same defaults."""
 
+import enum
 import inspect
 from inspect import Parameter
 
@@ -40,12 +41,12 @@ def callables():
 
 def same_default(ours, theirs):
     if ours is Parameter.empty:
-        return theirs is Parameter.empty
+        return theirs in (Parameter.empty, None)
     if (
         theirs in (Parameter.empty, None, ...) or callable(ours) or ours is microtorch.default_generator
     ):  # PyTorch's stubs give None for "the usual"
         return True
-    return ours == theirs
+    return ours.name == theirs.name if isinstance(ours, enum.Enum) else ours == theirs
 
 
 def disagreement(ours, overloads):

@@ -93,7 +93,7 @@ class Dispatcher:
             self.variants.insert(0, Variant(trace, self.varying))
         except NewLine as refusal:
             return str(refusal) if self.traces >= _FREE_TRACES else None
-        except (Refusal, RecursionError) as refusal:
+        except (Refusal, Exception) as refusal:  # looking into a program's objects can fail in any way
             # One refusal may only mean that something is being set up, such as an optimizer's state.
             self.refusals += 1
             if self.refusals < (3 if isinstance(refusal, Changed) else 2):

@@ -29,7 +29,7 @@ from microtorch.compiler.program import Refusal
 from microtorch.compiler.snapshot import ABSENT, Snapshot
 from microtorch.compiler.watching import Watcher, author
 from microtorch.engine.graph import Op
-from microtorch.nn import Parameter
+from microtorch.nn import Module, Parameter
 from microtorch.optim import Optimizer
 from microtorch.tensors import Tensor
 
@@ -60,6 +60,7 @@ _PLAIN_BASES = (
     collections.deque,
 )
 _NUMPY_IO = ("save", "load", "from", "gen", "get", "set", "show", "info", "memmap", "print", "err")
+_MODULE_TABLES = ("_children", "_forward_hooks", "_forward_pre_hooks")
 _LEAVES_ARRAY = {"tofile", "dump", "ctypes", "base"}
 
 
@@ -84,8 +85,8 @@ class Guards:
         self._seen: dict[int, tuple[str, Any]] = {}
         self._groups: set[int] = set()
         self._code: set[int] = set()
-        self.walk(args, "args", "args")
-        self.walk(kwargs, "kwargs", "kwargs")
+        self._container(args, "args", "args")
+        self._container(kwargs, "kwargs", "kwargs")
         self.walk(function, self.constant(function), getattr(function, "__name__", "model"))
         for (_, name), scope in list(watcher.globals.items()):
             self._global(scope, name)
@@ -326,7 +327,10 @@ class Guards:
         self.snapshot.container(own, label)
         self.require(f"len({name}.__dict__) == {len(own)}", label)
         for attribute, member in own.items():
-            if is_open or attribute in self.watcher.attributes:
+            if isinstance(value, Module) and attribute in _MODULE_TABLES and not member:  # always dicts, mostly empty
+                self.snapshot.container(member, label)
+                self.require(f"not {name}.{attribute}", f"{label}.{attribute}")
+            elif is_open or attribute in self.watcher.attributes:
                 is_plain = (
                     attribute.isidentifier()
                     and not hasattr(type(value), attribute)
@@ -381,6 +385,7 @@ _IMPURE = (
     "microtorch.viz",
     "microtorch.printing",
     "microtorch.distributed",
+    "microtorch.nn.parallel",
     "microtorch.utils",
     "microtorch.testing",
     "microtorch.cuda",

@@ -3,6 +3,7 @@
 from microtorch import unsupported as _unsupported
 from microtorch.nn import functional as functional
 from microtorch.nn import init as init
+from microtorch.nn import parallel as parallel
 from microtorch.nn import utils as utils
 from microtorch.nn.modules.activations import *
 from microtorch.nn.modules.attention import *

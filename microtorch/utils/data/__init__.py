@@ -4,6 +4,7 @@ from microtorch import unsupported as _unsupported
 from microtorch.utils.data.collate import *
 from microtorch.utils.data.dataloader import *
 from microtorch.utils.data.dataset import *
+from microtorch.utils.data.distributed import DistributedSampler as DistributedSampler
 from microtorch.utils.data.sampler import *
 
 _unsupported.explain_missing_names(__name__)

@@ -1,0 +1,157 @@
+"""Communication between processes, on MPI. Start them with `mpiexec -n 2 python script.py`.
+
+Every function here is collective: all the processes, called ranks, must call it, and in the same order.
+"""
+
+from __future__ import annotations
+
+import atexit
+import enum
+import importlib.util
+import sys
+from typing import Any
+
+import numpy as np
+
+from microtorch import unsupported
+from microtorch.arrays import dtypes
+from microtorch.creation import from_numpy
+from microtorch.tensors import Tensor
+
+__all__ = [
+    "ReduceOp", "is_available", "is_initialized", "init_process_group", "destroy_process_group", "get_rank",
+    "get_world_size", "all_reduce", "broadcast", "barrier",
+]  # fmt: skip
+
+
+class ReduceOp(enum.Enum):
+    """How `all_reduce` combines the ranks' values."""
+
+    SUM, PRODUCT, MIN, MAX, AVG = "SUM", "PROD", "MIN", "MAX", "AVG"
+
+
+class _World:
+    """All the ranks. It sees to it that when one of them stops early, the others do not wait for it forever."""
+
+    def __init__(self) -> None:
+        try:
+            from mpi4py import MPI
+        except (ImportError, RuntimeError) as error:  # RuntimeError: mpi4py is there, but no MPI library
+            raise RuntimeError("distributed training needs MPI: run `pip install mpi4py mpich`") from error
+        self.mpi, self.ranks = MPI, MPI.COMM_WORLD.Dup()
+        self.is_open, self.finished = False, 0  # how many collectives this rank has finished
+        # On leaving, each rank tells the others how many it finished.
+        self.others = [rank for rank in range(self.ranks.size) if rank != self.ranks.rank]
+        self.counts = np.full((len(self.others), 1), np.iinfo(np.int64).max)
+        self.goodbyes = [self.ranks.Irecv(count, rank) for rank, count in zip(self.others, self.counts)]
+        atexit.register(self._leave)
+        report = sys.excepthook
+
+        def report_and_end_job(*exception: Any) -> None:
+            report(*exception)
+            sys.stdout.flush()
+            sys.stderr.flush()
+            MPI.COMM_WORLD.Abort(1)
+
+        if self.others:
+            sys.excepthook = report_and_end_job
+
+    def wait(self, request: Any) -> None:
+        while not (self.counts <= self.finished).any():
+            if self.mpi.Request.Waitany([request, *self.goodbyes]) == 0:
+                self.finished += 1
+                return
+        raise RuntimeError(
+            f"rank {self.others[self.counts.argmin()]} has exited, while this one still expects it to take part"
+        )
+
+    def _leave(self) -> None:
+        count = np.array([self.finished])
+        self.mpi.Request.Waitall([*(self.ranks.Isend(count, rank) for rank in self.others), *self.goodbyes])
+
+
+_world: _World | None = None
+
+
+def _open_world() -> _World:
+    if _world is None or not _world.is_open:
+        raise ValueError("the default process group has not been initialized: call init_process_group() first")
+    return _world
+
+
+def is_available() -> bool:
+    """Whether mpi4py is installed."""
+    return importlib.util.find_spec("mpi4py") is not None
+
+
+def is_initialized() -> bool:
+    """Whether `init_process_group` has been called."""
+    return _world is not None and _world.is_open
+
+
+def init_process_group(
+    backend: str | None = None, init_method: str | None = None, *, world_size: int = -1, rank: int = -1
+) -> None:
+    """Join the other ranks. MPI finds them and does the work, whichever `backend` and `init_method` are named."""
+    global _world
+    if is_initialized():
+        raise ValueError("trying to initialize the default process group twice")
+    _world = _world or _World()
+    if world_size not in (-1, _world.ranks.size) or rank not in (-1, _world.ranks.rank):
+        raise ValueError(
+            f"this is rank {_world.ranks.rank} of {_world.ranks.size}, not {rank} of {world_size}: "
+            "start the processes with `mpiexec -n N python script.py`"
+        )
+    _world.is_open = True
+
+
+def destroy_process_group() -> None:
+    """Stop taking part."""
+    _open_world().is_open = False
+
+
+def get_rank() -> int:
+    """This process's number, from 0."""
+    return _open_world().ranks.rank
+
+
+def get_world_size() -> int:
+    """How many processes there are."""
+    return _open_world().ranks.size
+
+
+def all_reduce(tensor: Tensor, op: ReduceOp = ReduceOp.SUM) -> None:
+    """Replace `tensor`, on every rank, with the sum of all ranks' tensors, or with what another `op` makes of them."""
+    world, values = _open_world(), _on_host(tensor)
+    if op is ReduceOp.AVG:
+        dtypes.require_floating("ReduceOp.AVG", values)
+    # MPI has no arithmetic for float16 or bool.
+    values = values.astype({"float16": np.float32, "bool": np.int64}.get(values.dtype.name, values.dtype), copy=False)
+    world.wait(
+        world.ranks.Iallreduce(
+            world.mpi.IN_PLACE, values, getattr(world.mpi, "SUM" if op is ReduceOp.AVG else op.value)
+        )
+    )
+    tensor.detach().copy_(from_numpy(values / world.ranks.size if op is ReduceOp.AVG else values).view(tensor.shape))
+
+
+def broadcast(tensor: Tensor, src: int) -> None:
+    """Replace `tensor`, on every rank, with that of rank `src`."""
+    world, values = _open_world(), _on_host(tensor)
+    if not 0 <= src < world.ranks.size:
+        raise ValueError(f"there is no rank {src} among {world.ranks.size}")
+    world.wait(world.ranks.Ibcast([values, world.mpi.BYTE], src))
+    tensor.detach().copy_(from_numpy(values).view(tensor.shape))
+
+
+def barrier() -> None:
+    """Wait until every rank has come this far."""
+    world = _open_world()
+    world.wait(world.ranks.Ibarrier())
+
+
+def _on_host(tensor: Tensor) -> np.ndarray:
+    return tensor.numpy(force=True).flatten()
+
+
+unsupported.explain_missing_names(__name__)
