@@ -7,6 +7,7 @@ However many processes there are, the batches and so the results are the same.
 
 import argparse
 import time
+from typing import Any
 
 import microtorch as torch
 from microtorch import distributed, nn
@@ -31,7 +32,7 @@ def main() -> None:
     x = torch.randn(ROWS, 64)
     data = TensorDataset(x, (x @ torch.randn(64, 16) / 8).tanh() @ torch.randn(16, 1))
     sampler = DistributedSampler(data)
-    loader = DataLoader(data, BATCH // distributed.get_world_size(), sampler=sampler)
+    loader: DataLoader[Any] = DataLoader(data, BATCH // distributed.get_world_size(), sampler=sampler)
 
     network = nn.Sequential(nn.Linear(64, 256), nn.Tanh(), nn.Linear(256, 256), nn.Tanh(), nn.Linear(256, 1))
     model = DistributedDataParallel(network)

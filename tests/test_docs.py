@@ -25,6 +25,8 @@ def test_snippets_run_and_quotations_are_exact(page, tmp_path, monkeypatch):
     text, scope = page.read_text(), {"__name__": "__main__"}
     if "viz.draw(" in text and not shutil.which("dot"):
         pytest.skip("Graphviz is not installed")
+    if "torch.compile" in text:
+        pytest.importorskip("numba")
     monkeypatch.chdir(tmp_path)
     for source, kind, code in BLOCK.findall(text):
         if source:

@@ -15,7 +15,7 @@ from microtorch.arrays import Array, kernels
 from microtorch.arrays.quiet import quiet
 from microtorch.engine import hooks, pruning, versions
 from microtorch.engine.arguments import as_array
-from microtorch.engine.grad_mode import no_grad
+from microtorch.engine.grad_mode import recording
 from microtorch.engine.graph import Edge, Node, Patch
 from microtorch.engine.tensor_base import TensorBase, wrap
 
@@ -34,7 +34,7 @@ class BackwardPass:
         self.sums: dict[Node, Array] = {}  # each node's gradient so far
         self.waiting: list[tuple[int, Node]] = []  # a heap of the nodes with a gradient to hand on, newest first
         self.borrowed: set[Node] = set()  # nodes whose sum others hold too, so that it must not change in place
-        self.caller = copy_context()
+        self.caller = copy_context()  # where hooks run
 
     def run(self, seeds: Seeds, retain_graph: bool, targets: Collection[Node] | None) -> dict[Node, Array]:
         """Start from the gradients in `seeds`, and return those of `targets`, or else of all that keep one."""
@@ -44,14 +44,17 @@ class BackwardPass:
         return quiet().run(self.walk, retain_graph, targets)
 
     def walk(self, retain_graph: bool, targets: Collection[Node] | None) -> dict[Node, Array]:
+        """The loop at the heart of autograd."""
         sums, waiting, kept = self.sums, self.waiting, {}
+        # When only some gradients are asked for, edges that lead to none of them are left out.
         wanted = None if targets is None else pruning.leading_to(targets, roots=sums)
         while waiting:
             node = heappop(waiting)[1]
             grad = sums.pop(node)
             if node.hooks:
                 grad = self.hooked(node, grad)
-            if node.keeper is not None if targets is None else node in targets:
+            is_asked_for = node.keeper is not None if targets is None else node in targets
+            if is_asked_for:
                 kept[node] = grad
                 self.borrowed.add(node)
 
@@ -66,12 +69,6 @@ class BackwardPass:
         for node, grad in sums.items():  # only leaves are left
             kept[node] = self.hooked(node, grad) if node.hooks else grad
         return kept
-
-    def restored(self, node: Node, edges: Sequence[Edge]) -> Sequence[Edge]:
-        """`edges`, with their saved values ready for the rules."""
-        if node.time < versions.last_write:
-            versions.require_unchanged(node, edges)
-        return edges
 
     def send(self, node: Node, grad: Array, shared: Array = None) -> None:
         """Add `grad` to the gradient of `node`. Others may hold `shared`: `a + b` gives it to both `a` and `b`."""
@@ -99,17 +96,6 @@ class BackwardPass:
         if node.op is not None:
             heappush(self.waiting, (-node.time, node))
 
-    def send_patch(self, node: Node, patch: Patch) -> None:
-        if node not in self.sums:
-            self.send(node, kernels.full(patch.values, node.shape, 0, node.dtype))
-        total = self.sums[node] = self.private(node, self.sums[node])
-        self.borrowed.discard(node)
-        kernels.add_at(total, patch.index, patch.values)
-
-    def private(self, node: Node, grad: Array) -> Array:
-        """The gradient of `node`, as an array that nothing else holds."""
-        return as_array(grad.copy() if node in self.borrowed else grad)
-
     def as_tensor(self, node: Node, grad: Array) -> Tensor:
         """A finished gradient, for the user to keep."""
         if node in self.borrowed or not grad.flags.c_contiguous:
@@ -124,13 +110,35 @@ class BackwardPass:
             versions.stamp(tensor._grad._array)
             quiet().run(tensor._grad._array.__iadd__, grad)
 
+    def restored(self, node: Node, edges: Sequence[Edge]) -> Sequence[Edge]:
+        """`edges`, with their saved values ready for the rules."""
+        if node.time < versions.last_write:
+            versions.require_unchanged(node, edges)
+        return edges
+
+    # The rest serves indexing, in-place writes and hooks. It can wait for a second reading.
+
+    def send_patch(self, node: Node, patch: Patch) -> None:
+        """`send`, for a gradient that is zero outside an index."""
+        if node not in self.sums:
+            self.send(node, kernels.full(patch.values, node.shape, 0, node.dtype))
+        total = self.sums[node] = self.private(node, self.sums[node])
+        self.borrowed.discard(node)
+        kernels.add_at(total, patch.index, patch.values)
+
+    def private(self, node: Node, grad: Array) -> Array:
+        """The gradient of `node`, as an array that nothing else holds."""
+        return as_array(grad.copy() if node in self.borrowed else grad)
+
     def hooked(self, node: Node, grad: Array) -> Array:
+        """The gradient of `node`, after its hooks have seen it."""
         self.borrowed.add(node)
         return self.call_user(hooks.run_hooks, node, wrap(as_array(grad)))._array
 
     def call_user(self, function: Callable[..., Any], *args: Any) -> Any:
         """Run a user's code, which works on tensors, in the context that it would expect."""
-        return self.caller.run(no_grad()(function), *args)
+        self.caller.run(recording.set, False)
+        return self.caller.run(function, *args)
 
 
 def freed_error(node: Node) -> RuntimeError:

@@ -34,7 +34,7 @@ class Op:
     def __init__(self, name: str, rules: Sequence[Rule] = (), saves_values: bool = False) -> None:
         self.name, self.rules = name, rules
         self.saves_values = saves_values  # if so, a backward pass frees its nodes
-        self.picks = {rule: pick for _, rule, pick, _ in rules}
+        self.picks = {rule: pick for _, rule, pick, _ in rules}  # for higher_order.py
 
 
 class Node:
@@ -70,6 +70,11 @@ class Node:
     def next_functions(self) -> tuple[tuple[Node, int], ...]:
         """The nodes of the inputs that require gradients, paired with 0 as in PyTorch."""
         return tuple((edge[0], 0) for edge in self.edges or ())
+
+    @property
+    def variable(self) -> Any:
+        """For a leaf's node, the leaf."""
+        return self.keeper and self.keeper()
 
     def __repr__(self) -> str:
         return f"<{self.name()} object at {id(self):#x}>"
