@@ -32,6 +32,7 @@ RIGHT = {
     "ties": lambda x: x.flatten().sort().values,
     "hidden kink": lambda x: x.relu() - (-x).relu(),
     "steps": lambda x: x.sign() + x.round() * x,
+    "singular point": lambda a, b: torch.atan2(a, b),
     "cone": lambda x: x.norm(),
     "tiny": lambda x: 1e-20 * x.sin(),
     "huge": lambda x: 1e15 * x.exp(),
@@ -115,6 +116,7 @@ def test_a_wrong_parameter_gradient_is_named():
 def test_fixed_arguments_and_float32_values():
     check_gradients(nn.functional.cross_entropy, (3, 4), torch.tensor([0, 3, 1]), examples=5)
     check_gradients(torch.softmax, torch.randn(2, 3), 1)
+    check_gradients(nn.BCELoss(), tensors((2,), 0.1, 0.9), tensors((2,), 0, 1))  # a nudge past 1 is refused
     check_gradients(torch.log, tensors(low=0.1, dtype=torch.float32), examples=5)
 
 

@@ -82,7 +82,12 @@ def check_at(function: Any, arguments: Sequence[Any], order: int = 2, rtol: floa
     if not checked:
         return 0
     with _float64_by_default_and_random_stream_kept(), np.errstate(all="ignore"):
-        first = Probe(call, checked)
+        try:
+            first = Probe(call, checked)
+        except RuntimeError as error:
+            if "dtype" in str(error):
+                error.add_note("Gradients are checked in float64: call .double() on what the function itself holds.")
+            raise
         _require_checkable(first)
         measured = _judge(lambda: Probe(call, checked), rtol, "first", arguments)
         if order == 2 and measured:
@@ -96,7 +101,8 @@ def _judge(make_probe: Callable[[], Probe], rtol: float, order: str, arguments: 
     fault, measured = judge(make_probe, rtol)
     if fault is not None:
         shown = "".join(f"\n  input {position} = {argument!r}" for position, argument in enumerate(arguments))
-        raise GradcheckError(f"The {order} derivative is wrong.\n{fault.message}{shown}")
+        advice = "\nIf the backward function is not meant to be differentiated, pass order=1." * (order == "second")
+        raise GradcheckError(f"The {order} derivative is wrong.\n{fault.message}{shown}{advice}")
     return measured
 
 

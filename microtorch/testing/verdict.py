@@ -89,7 +89,7 @@ class _Inspection:
         """A row whose slope along `direction` is not what autograd claims, and that slope."""
         claimed, sizes = self.jacobians[name][:, elements] @ direction, self.checked(np.abs(self.values))
         rtol = self.rtol if len(elements) == 1 else self.rtol / 100  # a small slope must not hide among large ones
-        first = self.checked(self.probe.numeric(name, elements, direction, _STEP))
+        first = self.checked(self.slopes_or_nan(name, elements, direction, _STEP))
         known = np.isfinite(first) & np.isfinite(sizes)
         self.measured += int(known.sum())
         # Where some output is inf or nan, 0 * inf spoils the other outputs' gradients too.
@@ -107,7 +107,7 @@ class _Inspection:
     def slopes_or_nan(self, name: str, elements: np.ndarray, direction: np.ndarray, step: float) -> np.ndarray:
         try:
             return self.probe.numeric(name, elements, direction, step)
-        except (ValueError, RuntimeError):  # a large step may leave the function's domain
+        except (ValueError, RuntimeError):  # a step may leave the function's domain
             return np.full(self.probe.size, np.nan)
 
     def fault(self, name: str, row: int, element: int, numeric: float) -> Fault:
@@ -118,8 +118,11 @@ class _Inspection:
         ).T
         hint = guess(jacobian[: len(self.rows), columns], measured, probe.size / jacobian.shape[1])
         claimed, place = jacobian[row, element], self.rows[row] if row < len(self.rows) else probe.size
-        right, left = ((probe.nudged(name, [element], step) - self.values) / step for step in (_STEP, -_STEP))
-        is_undefined = not np.isfinite(claimed) and np.allclose(right, left, rtol=1e-3, atol=1e-4)
+        # The function is smooth here if the slopes to the left and to the right both agree with the central one.
+        sides = (
+            self.checked(probe.nudged(name, [element], step) - self.values)[row] / step for step in (_STEP, -_STEP)
+        )
+        is_undefined = not np.isfinite(claimed) and np.allclose(list(sides), numeric, rtol=1e-3, atol=1e-4)
         return Fault(report(probe, name, place, element, claimed, numeric, hint), bool(is_undefined))
 
 
