@@ -36,8 +36,9 @@ def leaf(array: Array, device: DeviceLike, requires_grad: bool) -> Tensor:
 def tensor(data: Any, *, dtype: DType = None, device: DeviceLike = None, requires_grad: bool = False) -> Tensor:
     """A tensor holding a copy of `data`: a number, nested lists, an array or a tensor."""
     if isinstance(data, TensorBase) or hasattr(data, "__cuda_array_interface__"):
-        array = data._array if isinstance(data, TensorBase) else data
-        return leaf(quiet().run(array.astype, dtypes.to_numpy(dtype, array.dtype), "C"), device, requires_grad)
+        array = data._array if isinstance(data, TensorBase) else devices.cupy().asarray(data)
+        target = dtypes.to_numpy(dtype, _supported(array.dtype))
+        return leaf(quiet().run(array.astype, target, "C"), device, requires_grad)
     found: set[np.dtype] = set()
     data = _plain_data(data, found)
     natural = dtypes.to_numpy(None) if not found else found.pop()
@@ -83,7 +84,7 @@ def _plain_data(data: Any, found: set[np.dtype], depth: int = 0) -> Any:
 
 def _supported(dtype: np.dtype) -> np.dtype:
     if dtype not in dtypes.FROM_NUMPY:
-        raise TypeError(f"can't convert a NumPy array of {dtype}: convert it first, as in array.astype('float32')")
+        raise TypeError(f"can't convert an array of {dtype}: convert it first, as in array.astype('float32')")
     return dtype
 
 

@@ -1,7 +1,9 @@
 """Moving between the CPU and the GPU, and what happens when there is none."""
 
+import math
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -108,6 +110,82 @@ def test_a_module_moves_in_place_with_its_gradients_and_keeps_training(device):
     assert weight.tolist()[0] == pytest.approx([value - 1 for value in start])
 
 
+@pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
+def test_floor_division_and_remainder_of_floats_are_exact(dtype, device):
+    values = np.array([1, -1, 0.1, -0.1, 0, 6, -7.5, 1000, math.inf, -math.inf, math.nan], dtype)
+    x = torch.tensor(values, device=device)
+    for function in (lambda a, b: a // b, lambda a, b: a % b):
+        for pick in (lambda v: (v[:, None], v), lambda v: (v, 0.1), lambda v: (-1, v)):
+            with np.errstate(all="ignore"):
+                expected = function(*pick(values))
+            np.testing.assert_array_equal(function(*pick(x)).cpu().numpy(), expected, strict=True)
+
+
+@pytest.mark.parametrize("dtype", [torch.bool, torch.uint8, torch.int8, torch.int16])
+def test_narrow_dtypes_can_be_added_at_indices(dtype, device):
+    ones, index = torch.ones(3, dtype=dtype, device=device), torch.tensor([0, 0, 2], device=device)
+    expected = torch.tensor([2, 0, 1]).to(dtype)
+    for added in (torch.zeros_like(ones).scatter_add(0, index, ones), torch.zeros_like(ones).index_add(0, index, ones)):
+        assert added.dtype is dtype and torch.equal(added.cpu(), expected)
+    assert torch.equal(ones.diag().cpu(), torch.eye(3, dtype=dtype))
+
+
+def test_a_write_may_overlap_its_source(device):
+    x = torch.arange(4.0, device=device)
+    x[1:] = x.data[:-1]
+    assert x.tolist() == [0, 0, 1, 2]
+    x[[3, 2, 1, 0]] = x
+    assert x.tolist() == [2, 1, 0, 0]
+    assert x.scatter_(0, torch.tensor([1, 2, 3, 0], device=device), x).tolist() == [0, 2, 1, 0]
+
+
+def test_topk_and_median_rank_nan_highest(device):
+    x = torch.arange(200.0, device=device).view(2, 100)
+    x[0, 1] = math.nan
+    assert x.topk(2).indices.tolist() == [[1, 99], [99, 98]]
+    assert x.topk(2, largest=False).indices.tolist() == [[0, 2], [0, 1]]
+    assert x.median(1).indices.tolist() == [1, 49]
+
+
+def test_random_tensors_like_a_permuted_one_are_the_same_on_both_devices():
+    drawn = []
+    for device in ("cpu", "cuda"):
+        torch.manual_seed(0)
+        drawn.append(torch.rand_like(torch.zeros(2, 3, 4, device=device).permute(1, 2, 0)))
+    assert drawn[0].stride() == drawn[1].stride() and drawn[0].tolist() == drawn[1].tolist()
+
+
+def test_a_tensor_can_be_copied_from_any_gpu_array_of_a_known_dtype():
+    import cupy
+
+    array = cupy.arange(3)
+    foreign = SimpleNamespace(__cuda_array_interface__=array.__cuda_array_interface__)
+    copies = [torch.tensor(array), torch.tensor(foreign)]
+    array.fill(7)
+    assert all(copy.is_cuda and copy.tolist() == [0, 1, 2] for copy in copies)
+    with pytest.raises(TypeError, match="uint32"):
+        torch.tensor(array.astype("uint32"))
+
+
+@pytest.fixture
+def transfers():
+    import cupy
+
+    if not getattr(cupy, "IS_STANDIN", False):
+        pytest.skip("only the stand-in counts transfers")
+    return cupy.transfers
+
+
+def test_host_indices_and_erf_do_not_wait_for_the_gpu(transfers):
+    x = torch.ones(3, 2, dtype=torch.float64, device="cuda")
+    transfers.reset()
+    picked = x[torch.tensor([2, 0]), [1, -1]].erf()
+    assert (transfers.to_host, transfers.to_device) == (0, 2)
+    assert picked.tolist() == [math.erf(1)] * 2
+    with pytest.raises(IndexError, match="index 3 is out of bounds"):
+        x[[0, 3]]
+
+
 class LastOutput(nn.Module):
     def forward(self, result):
         return result[0][-1]
@@ -127,20 +205,18 @@ STEPS = {  # a model, its input's shape, and how many masks it must upload
 
 @pytest.mark.parametrize("optimizer", ["SGD", "AdamW"])
 @pytest.mark.parametrize("name", STEPS)
-def test_a_step_waits_for_the_gpu_only_to_check_its_targets_and_return_its_loss(name, optimizer):
-    import cupy
-
-    if not getattr(cupy, "IS_STANDIN", False):
-        pytest.skip("only the stand-in counts transfers")
+def test_a_step_waits_for_the_gpu_only_to_check_its_targets_and_return_its_loss(name, optimizer, transfers):
     layers, shape, masks = STEPS[name]
     model, x, y = nn.Sequential(*layers()).cuda(), torch.randn(shape).cuda(), torch.randint(4, (5,)).cuda()
+    # To join over 8 arrays, CuPy uploads a table of pointers. Clipping joins norms, and AdamW gradients and values.
+    tables = {"SGD": 1, "AdamW": 3}[optimizer] if len(list(model.parameters())) > 8 else 0
     optimizer = getattr(torch.optim, optimizer)(model.parameters())
     for _ in range(2):
-        cupy.transfers.reset()
+        transfers.reset()
         optimizer.zero_grad()
         loss = nn.functional.cross_entropy(model(x), y)
         loss.backward()
         nn.utils.clip_grad_norm_(model.parameters(), 1.0)
         optimizer.step()
         loss.item()
-    assert (cupy.transfers.to_host, cupy.transfers.to_device) == (2, masks)
+    assert (transfers.to_host, transfers.to_device) == (2, masks + tables)

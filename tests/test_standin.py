@@ -67,6 +67,7 @@ REFUSED = {
         np.ascontiguousarray(x); np.lib.stride_tricks.as_strided(x); np.zeros_like(x, device="cpu"); np.split(x, i)
         np.count_nonzero(x, keepdims=True); np.take_along_axis(x, i[None]); x.set(host.astype(int))
         np.ones(2, like=x); np.full(2, 1, like=x); np.eye(2, like=x)""",
+    RuntimeError: "x[1].__setitem__(..., x.ravel()[2:5]); x.__setitem__(i, x); np.argpartition(x * np.nan, 1)",
     NotImplementedError: "np.maximum.reduce(x); np.maximum.accumulate(x); np.multiply.at(x, i, 2)",
     AttributeError: "cupy.errstate; x.flags.writeable; x.setflags; x.ctypes; x.__array_interface__",
     ValueError: """np.sort(x, kind="quicksort"); np.pad(x, 1, "median"); x.__setitem__(..., host); cupy.array(["a"])
@@ -89,6 +90,16 @@ def test_index_arrays_wrap(x, i):
     assert x[i + 2, i - 6].tolist() == [5, 3]
     assert x.take(i + 6).tolist() == [1, 3]
     assert np.take_along_axis(x, i[:, None] + 3, 1).tolist() == [[1], [6]]
+
+
+def test_float_division_floors_the_rounded_quotient():
+    one = cupy.array(1.0)
+    assert ((one // 0.1).item(), (one % 0.1).item()) == (10, 0)
+
+
+def test_uploads_keep_only_the_two_plain_layouts():
+    cube = np.zeros((2, 3, 4))
+    assert cupy.asarray(cube.T).flags.f_contiguous and cupy.asarray(cube.swapaxes(0, 1)).flags.c_contiguous
 
 
 def test_duplicate_indices(x):

@@ -101,9 +101,13 @@ def to_host(array: Array) -> np.ndarray:
 
 def move(array: Array, target: Any) -> Array:
     """`array` in the library `target`, copied only if it is not there yet."""
-    if target is not np:
+    if target is np:
+        return array if isinstance(array, Proxy) else to_host(array)
+    if type(array) is not np.ndarray or array.flags.forc or 0 in array.strides:
         return target.asarray(array)
-    return array if isinstance(array, Proxy) else to_host(array)
+    # CuPy would put a permuted array into row-major order, so it travels in the order of its memory.
+    outermost_first = sorted(range(array.ndim), key=lambda dim: -abs(array.strides[dim]))
+    return target.asarray(array.transpose(outermost_first)).transpose(np.argsort(outermost_first).tolist())
 
 
 def mismatch(name: str) -> RuntimeError:

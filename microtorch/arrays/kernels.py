@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from microtorch.arrays import Array, Shape, devices, shapes
+from microtorch.arrays import Array, Shape, devices, dtypes, shapes
 
 _BLAS_FLOATS = (np.dtype("float32"), np.dtype("float64"))
 _LONGEST_BLAS_SUM = 4096  # beyond this, pairwise summation is worth its time in accuracy
@@ -34,9 +34,8 @@ def _summation_to(shape: Shape, dtype: np.dtype, target: Shape) -> Callable[[Arr
     if not shapes.stretches_to(target, shape):
         raise RuntimeError(f"a gradient of shape {list(shape)} does not fit an input of shape {list(target)}")
     added = len(shape) - len(target)
-    return _summation_into(
-        shape, dtype, tuple(dim for dim, size in enumerate(shape) if dim < added or target[dim - added] != size), target
-    )
+    axes = tuple(dim for dim, size in enumerate(shape) if dim < added or target[dim - added] != size)
+    return _summation_into(shape, dtype, axes, target)
 
 
 @functools.lru_cache(maxsize=1024)
@@ -56,10 +55,8 @@ def _summation_into(shape: Shape, dtype: np.dtype, axes: Shape, result: Shape) -
         return sums if sums.shape == result else sums.reshape(result)
 
     if dtype in _BLAS_FLOATS and len(axes) > 1 and axes[:2] == (0, 2):  # all but the channels, as batch norm sums
-        first, then = (
-            _summation(shape, dtype, (0,), False),
-            _summation_into(shape[1:], dtype, tuple(dim - 1 for dim in axes[1:]), result),
-        )
+        first = _summation(shape, dtype, (0,), False)
+        then = _summation_into(shape[1:], dtype, tuple(dim - 1 for dim in axes[1:]), result)
         return lambda array: then(first(array))
     if dtype not in _BLAS_FLOATS or not axes or not 0 < length <= _LONGEST_BLAS_SUM or axes[-1] - axes[0] >= len(axes):
         return plainly
@@ -100,9 +97,8 @@ def largest(array: Array, axes: Shape) -> Array:
     if type(array) is np.ndarray and axes == (array.ndim - 1,) and 0 < array.shape[-1] <= 64 <= array.size // 4:
         # NumPy restarts its loop for each short row. Transposed, the loop runs across all of them.
         rows = array.reshape(-1, array.shape[-1])
-        return np.maximum.reduce(transpose_into(np.empty(rows.shape[::-1], rows.dtype), rows)).reshape(
-            *array.shape[:-1], 1
-        )
+        columns = transpose_into(np.empty(rows.shape[::-1], rows.dtype), rows)
+        return np.maximum.reduce(columns).reshape(*array.shape[:-1], 1)
     return array.max(axis=axes, keepdims=True)
 
 
@@ -153,6 +149,40 @@ def power(array: Array, exponent: float) -> Array:
     if exponent in (0.5, -0.5):
         return np.sqrt(array) if exponent > 0 else np.reciprocal(np.sqrt(array))
     return array**exponent
+
+
+def floor_divide(a: Array, b: Array) -> Array:
+    """`a // b`. CuPy floors the rounded quotient, which makes 1 // 0.1 come to 10 instead of 9."""
+    if not _floats_on_gpu(a, b):
+        return a // b
+    rest = np.fmod(a, b)
+    whole = np.rint((a - rest) / b) - _opposed(rest, b)
+    return np.where(np.isnan(rest) & (b == 0), a / b, whole)
+
+
+def remainder(a: Array, b: Array) -> Array:
+    """`a % b`. CuPy derives it from its inexact `a // b`, whereas `fmod` is exact."""
+    if not _floats_on_gpu(a, b):
+        return a % b
+    rest = np.fmod(a, b)
+    return np.where(_opposed(rest, b), rest + b, rest)
+
+
+def _floats_on_gpu(a: Array, b: Array) -> bool:
+    for value in (a, b):
+        if type(value) not in dtypes.NUMBERS and not devices.on_host(value):
+            return value.dtype.kind == "f"
+    return False
+
+
+def _opposed(rest: Array, divisor: Array) -> Array:
+    """Where `fmod`, which divides towards zero, stopped one step short of dividing downwards."""
+    return (rest != 0) & ((rest < 0) != (divisor < 0))
+
+
+def partition_order(array: Array, rank: int, axis: int) -> Array:
+    """`np.argpartition`, with nan as the largest. CuPy partitions with a plain `<`, which cannot place nan."""
+    return np.argpartition(array, rank, axis) if devices.on_host(array) else np.argsort(array, axis)
 
 
 def stretched(array: Array, shape: Shape) -> Array:
@@ -220,6 +250,10 @@ def add_at(array: Array, index: tuple[Any, ...], values: Array) -> None:
         if width > 1:
             places = places.reshape(-1, 1).astype(np.int64, copy=False) * width + np.arange(width)
         np.add.at(array.reshape(-1), places.reshape(-1), values.reshape(-1))
+    elif array.itemsize < 4 and array.dtype.kind != "f" and not devices.on_host(array):
+        wide = array.astype(np.int32)  # a GPU has no atomic addition for narrower integers
+        devices.cupy().add.at(wide, index, values)
+        array[...] = wide.astype(array.dtype)
     else:
         devices.library_of(array).add.at(array, index, values)
 

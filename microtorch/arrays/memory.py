@@ -25,7 +25,7 @@ def disowned(array: Array) -> Array:
     if isinstance(array, devices.Proxy):
         return array.disowned()
     if not isinstance(array, np.ndarray):
-        return devices.cupy().from_dlpack(array)
+        return devices.cupy().lib.stride_tricks.as_strided(array)  # which in CuPy names no base
     # Going back to an earlier memoryview keeps repeated calls from building a chain of them.
     source: Any = array.base if type(array.base) is memoryview and _covers(array.base, array) else array
     return np.asarray(memoryview(source))

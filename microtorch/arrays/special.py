@@ -1,5 +1,6 @@
 """The error function, which NumPy lacks."""
 
+import importlib
 import math
 
 import numpy as np
@@ -13,6 +14,8 @@ _LIMIT = 4.5
 
 def erf(x: Array) -> Array:
     """erf of a floating-point array, to the precision of its dtype."""
+    if type(x) is not np.ndarray and not devices.on_host(x):
+        return importlib.import_module("cupyx.scipy.special").erf(x).astype(x.dtype, copy=False)
     if x.dtype == np.float64:
         values = devices.to_host(x)
         exact = np.fromiter(map(math.erf, values.ravel().tolist()), np.float64, values.size)

@@ -68,14 +68,14 @@ def true_divide(input: Array, other: Array) -> Array:
 def floor_divide(input: Array, other: Array) -> Array:
     """`input // other`, rounding down."""
     input, other = promote(input, other)
-    return input // _nonzero_if_integer(other)
+    return kernels.floor_divide(input, _nonzero_if_integer(other))
 
 
 @op(input=lambda grad: grad, other=lambda grad, input, other: -grad * floor_divide(input, other))
 def remainder(input: Array, other: Array) -> Array:
     """`input % other`, with the sign of `other`."""
     input, other = promote(input, other)
-    return input % _nonzero_if_integer(other)
+    return kernels.remainder(input, _nonzero_if_integer(other))
 
 
 def _base_gradient(grad: Array, input: Array, exponent: Array) -> Array:

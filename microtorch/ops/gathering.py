@@ -12,6 +12,7 @@ from microtorch.engine.arguments import array_of, composite
 from microtorch.engine.graph import Patch
 from microtorch.engine.op import op
 from microtorch.engine.tensor_base import TensorBase, wrap
+from microtorch.ops.indexing import apart_from
 
 if TYPE_CHECKING:
     from microtorch.tensors import Tensor
@@ -34,9 +35,8 @@ def positions(index: Array, dim: int) -> tuple[Array, ...]:
 @op(input=lambda grad, dim, index: Patch(grad, positions(array_of(index), dim)), index=None)
 def take_along(input: Array, dim: int, index: Array) -> Array:
     """`gather` for indices that are known to be valid."""
-    if (
-        type(input) is np.ndarray and index.size > 4096 and input.flags.c_contiguous
-    ):  # one index is several times quicker to follow than several
+    if type(input) is np.ndarray and index.size > 4096 and input.flags.c_contiguous:
+        # One index is several times quicker to follow than several.
         return input.reshape(-1).take(kernels.flat_positions(positions(index, dim), input.shape))
     return kernels.contiguous(input[positions(index, dim)])
 
@@ -53,7 +53,9 @@ def scatter_(input: Tensor, dim: int, index: Tensor, src: Tensor | float | None 
     """For `dim=1`, `input[i, index[i, j]] = src[i, j]`; and likewise for other dimensions."""
     source = value if src is None else src
     where = positions(index._array.copy(), _checked_dim("scatter", input, dim, index))
-    inplace.assign(input, where, _source("scatter", input, index, source) if isinstance(source, TensorBase) else source)
+    if isinstance(source, TensorBase):
+        source = apart_from(input, _source("scatter", input, index, source))
+    inplace.assign(input, where, source)
     return input
 
 
@@ -107,9 +109,8 @@ def repeat_interleave(input: Tensor, repeats: Tensor | int, dim: int | None = No
     size, dim = input.size(dim), shapes.axis(dim, input.ndim)
     if isinstance(repeats, int) and repeats >= 0:
         shape = input._array.shape
-        return adjoints.spread(input.unsqueeze(dim + 1), (*shape[: dim + 1], repeats, *shape[dim + 1 :])).flatten(
-            dim, dim + 1
-        )
+        copies = adjoints.spread(input.unsqueeze(dim + 1), (*shape[: dim + 1], repeats, *shape[dim + 1 :]))
+        return copies.flatten(dim, dim + 1)
     counts = devices.to_host(repeats._array) if isinstance(repeats, TensorBase) else np.array(repeats)
     if counts.ndim > 1 or counts.size not in (1, size) or (counts < 0).any():
         raise RuntimeError(f"repeat_interleave needs 1 or {size} counts, none negative, but got {counts.tolist()}")

@@ -56,7 +56,15 @@ def _without_leading_ones(value: Any, target: Tensor) -> Tensor:
     while shape and shape[0] == 1:
         shape = shape[1:]
     value = value if shape == value._array.shape else value.reshape(shape)
-    return value if type(value._array) is type(target._array) else value.to(target.device)
+    if type(value._array) is type(target._array) is np.ndarray:
+        return value
+    return apart_from(target, value.to(target.device))
+
+
+def apart_from(target: Tensor, value: Tensor) -> Tensor:
+    """`value`, safe to write into `target`. NumPy copies a source that overlaps its destination; CuPy may not."""
+    overlaps = not devices.on_host(target._array) and np.may_share_memory(target._array, value._array)
+    return value.clone() if overlaps else value
 
 
 def _translate(input: Tensor, index: Any) -> tuple[Index | None, Index | None]:
@@ -77,7 +85,9 @@ def _translate(input: Tensor, index: Any) -> tuple[Index | None, Index | None]:
     if not has_array:
         return (tuple(parts) if has_ellipsis else (*parts, ...)), None
     if type(input._array) is not np.ndarray:
-        _check_bounds(parts, input._array.shape)
+        _check_bounds(parts, input._array.shape)  # before any upload: on the GPU, a check makes the host wait
+        library = devices.library_of(input._array)
+        parts = [library.asarray(part) if type(part) is np.ndarray else part for part in parts]
     if not has_int:
         return None, tuple(parts)
     # PyTorch applies ints first. NumPy would treat them as arrays, and order the result's dimensions differently.
@@ -92,7 +102,7 @@ def _is_compound(item: Any) -> bool:
 
 
 def _part(given: Any, input: Tensor) -> Any:
-    """One entry of an index: an int, a slice of ints, or an array of our own on the device of `input`."""
+    """One entry of an index: an int, a slice of ints, or an array of our own."""
     if type(given) is slice:
         start, stop, step = given.start, given.stop, given.step
         if step is not None and step <= 0:
@@ -111,10 +121,12 @@ def _part(given: Any, input: Tensor) -> Any:
         array = array.astype(bool)
     if array.ndim == 0 and array.dtype.kind != "b":
         return int(array)
-    if devices.on_host(input._array) and not devices.on_host(array):
+    on_host = devices.on_host(input._array)
+    if on_host and not devices.on_host(array):
         raise devices.mismatch("indexing")
     # Copied, so that a later change to the user's index cannot misroute a gradient.
-    return devices.library_of(input._array).array(array, dtype=bool if array.dtype.kind == "b" else np.int64, order="C")
+    library = devices.library_of(input._array if on_host else array)
+    return library.array(array, dtype=bool if array.dtype.kind == "b" else np.int64, order="C")
 
 
 def _dims_used(part: Any) -> int:

@@ -157,16 +157,15 @@ def _best(input: Array, k: int, dim: int, largest: bool) -> Array:
     if not 0 < k <= size // 4 or size < 64:
         return kernels.contiguous(argsort(input, dim, largest)[first])
     # Partitioning finds the k without ordering the rest.
-    chosen = np.argpartition(input, size - k if largest else k - 1, dim)[
-        shapes.along(dim, slice(-k, None)) if largest else first
-    ]
+    order = kernels.partition_order(input, size - k if largest else k - 1, dim)
+    chosen = order[shapes.along(dim, slice(-k, None)) if largest else first]
     return take_along(chosen, dim, argsort(take_along(input, dim, chosen), dim, largest))
 
 
 @op()
 def _middle(input: Array, dim: int) -> Array:
     rank, missing = (input.shape[dim] - 1) // 2, input != input
-    middle = np.argpartition(input, rank, dim)[shapes.along(dim, slice(rank, rank + 1))]
+    middle = kernels.partition_order(input, rank, dim)[shapes.along(dim, slice(rank, rank + 1))]
     return np.where(missing.any(axis=dim, keepdims=True), missing.argmax(axis=dim, keepdims=True), middle)
 
 
@@ -176,9 +175,8 @@ def median(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Any:
     if dim is None:
         return median(input.flatten(), 0).values if input.numel() else input.sum() / 0
     _nonempty("median", input, dim)
-    return Median(
-        *_at(input, dim, _middle(input, shapes.axis(dim, input.ndim)) if input.ndim else argsort(input), keepdim)
-    )
+    indices = _middle(input, shapes.axis(dim, input.ndim)) if input.ndim else argsort(input)
+    return Median(*_at(input, dim, indices, keepdim))
 
 
 def _at(input: Tensor, dim: int, indices: Tensor, keepdim: bool) -> tuple[Tensor, Tensor]:

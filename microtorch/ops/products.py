@@ -67,7 +67,8 @@ def mm(input: Tensor, mat2: Tensor) -> Tensor:
 @composite
 def bmm(input: Tensor, mat2: Tensor) -> Tensor:
     """The products of two equally long stacks of matrices."""
-    if _with_dims("bmm", input, 3, mat2, 3) and len(input) != len(mat2):
+    _with_dims("bmm", input, 3, mat2, 3)
+    if len(input) != len(mat2):
         raise RuntimeError(f"bmm needs equal batch sizes, but got shapes {list(input.shape)} and {list(mat2.shape)}")
     return matmul(input, mat2)
 

@@ -121,12 +121,8 @@ def lstm(
         g = 2 * g - 1
         # dc / d(what goes into i, f and g), dh / d(what goes into o), and dh / dc
         slopes = stack([g * (i * (1 - i)), before * (f * (1 - f)), i * (1 - g * g), squashed * (o * (1 - o))], 2)
-        slopes, to_c, carried, steps = (
-            slopes.reshape(len(input), batch, 4 * width),
-            o * (1 - squashed * squashed),
-            0,
-            [],
-        )
+        slopes, to_c = slopes.reshape(len(input), batch, 4 * width), o * (1 - squashed * squashed)
+        carried, steps = 0, []
         for step in reversed(range(len(input))):
             for_h = grad[step] + carried
             for_c = for_c + for_h * to_c[step]

@@ -84,6 +84,10 @@ class ndarray:
     def __array__(self, dtype=None, copy=None):
         raise TypeError("Implicit conversion to a NumPy array is not allowed: call `.get()`")
 
+    @property
+    def __cuda_array_interface__(self):
+        return {"version": 3, "device_array": self}  # in place of a pointer, a shape and strides
+
     def __array_ufunc__(self, ufunc, method, *inputs, **kwargs):
         outputs = kwargs.get("out", ())
         if len(outputs) > 1:
@@ -116,6 +120,8 @@ class ndarray:
     @quiet
     def __setitem__(self, key, value):
         key, advanced = prepare_index(self, key)
+        if isinstance(value, ndarray) and _races(self._data if advanced else self._data[key], value._data, advanced):
+            raise RuntimeError("on a GPU, the result of this overlapping copy is undefined")
         if not advanced:
             if not isinstance(value, ndarray) and np.ndim(value):
                 raise ValueError("non-scalar numpy.ndarray cannot be used for fill")
@@ -207,6 +213,14 @@ class ndarray:
         self[...] = cupy.sort(self, axis, kind)
 
 
+def _races(target, source, advanced):
+    """CuPy guards against overlap in its ufuncs, but not when it scatters or copies one block of memory."""
+    if not np.may_share_memory(target, source):
+        return False
+    one_block = target.flags.c_contiguous and (target.shape, target.strides) == (source.shape, source.strides)
+    return advanced or (one_block and target.ctypes.data != source.ctypes.data)
+
+
 def _through_host(name):
     return lambda self, *args: getattr(self.get(), name)(*args)
 
@@ -249,6 +263,8 @@ def _axes_used(part):
 @quiet
 def array(obj, dtype=None, copy=True, order="K"):
     """Copy a device array or a list of them, or upload host data."""
+    if hasattr(obj, "__cuda_array_interface__") and not isinstance(obj, ndarray):
+        obj = alias(obj.__cuda_array_interface__["device_array"])
     if isinstance(obj, ndarray):
         data = np.array(obj._data, dtype, copy=copy, order=order)
         return obj if data is obj._data else wrap(data)
@@ -256,6 +272,8 @@ def array(obj, dtype=None, copy=True, order="K"):
         return wrap(np.array([item._data for item in obj], dtype, order=order))
     if copy is False:
         raise ValueError("Unable to avoid a copy while uploading")
+    if order in "KA":  # an upload keeps no layout but Fortran's
+        order = "F" if isinstance(obj, np.ndarray) and obj.flags.fnc else "C"
     result = wrap(np.array(obj, dtype, order=order))
     transfers.to_device += 1
     return result

@@ -120,6 +120,10 @@ class ufunc:
     def __call__(self, *args, out=None, dtype=None, casting="same_kind"):
         if len(args) == self._numpy.nin + 1:
             *args, out = args
+        if self.__name__ in ("floor_divide", "remainder") and result_type(*args).kind == "f":
+            # CuPy takes the floor of the rounded quotient, so that 1 // 0.1 is 10. NumPy's is 9.
+            floor = UFUNCS["floor"](UFUNCS["divide"](*args))
+            return UFUNCS["positive"](floor if self.__name__ == "floor_divide" else args[0] - floor * args[1], out=out)
         if out is not None:
             self._numpy(*map(operand, args), out=on_device(out), dtype=dtype, casting=casting)
             return out
@@ -186,6 +190,8 @@ def _adapt(name, args, kwargs):
             raise ValueError("kind can only be None or 'stable'")
         del args[2:]
         kwargs["kind"] = "stable"
+    elif name in ("partition", "argpartition") and np.isnan(args[0]).any():
+        raise RuntimeError("on a GPU, where a partition puts nan is undefined")
     elif name == "pad" and kwargs.get("mode", third) == "median":
         raise ValueError("mode 'median' is not supported")
     elif name == "clip" and len(args) + len(kwargs.keys() - {"out"}) < 3:
