@@ -69,7 +69,8 @@ max(i); abs(-i); +i; bool(e); f.sum().tolist(); len({f, f, w}); torch.tanh(input
 GRADIENTS = """
 w.sum().backward(torch.ones(2)); w.backward(f.double()); setattr(w, "grad", i); setattr(w, "grad", 1)
 setattr(w, "grad", f[0]); setattr(w * 1, "requires_grad", False); setattr(w, "data", i); setattr(w, "data", 1)
-f.register_hook(print); f.retain_grad(); grad(w.sum(), f); grad(w.sum(), [w, w]); grad(w, w, f)
+f.register_hook(print); f.retain_grad(); grad(w.sum(), f); again(w.relu(), 2); again(F.leaky_relu(w), 2)
+again(w ** 2, 3); again(w * 3, 2); w.exp().grad_fn.next_functions[0][0].variable; grad(w.sum(), [w, w]); grad(w, w, f)
 grad(w.sum(), torch.ones(1, requires_grad=True)); grad(f.sum(), w)
 grad(w.sum(), torch.ones(1, requires_grad=True), allow_unused=True); twice((w * 2).sum()); twice((w + 1).sum())
 twice(w[0].mean()); twice((w / 2).sum()); twice(torch.cat([w, -w]).sum()); twice(w[i - 1].sum())
@@ -105,6 +106,11 @@ def scope(library):
         loss.backward()
         return names["w"].grad
 
+    def again(value, times):
+        for _ in range(times):
+            (value,) = library.autograd.grad(value.sum(), names["w"], create_graph=True)
+        return value.detach()
+
     def quietly(function):
         with library.no_grad():
             return function()
@@ -119,7 +125,7 @@ def scope(library):
         "e": library.zeros(0, 3),
         "a": np.ones(2, np.float32),
     }
-    tools = {"put": put, "twice": twice, "quietly": quietly, "grad": library.autograd.grad}
+    tools = {"put": put, "twice": twice, "again": again, "quietly": quietly, "grad": library.autograd.grad}
     return {"torch": library, "F": library.nn.functional, "np": np, **tools, **names}
 
 

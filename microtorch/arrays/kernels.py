@@ -143,6 +143,8 @@ _filled = functools.lru_cache(maxsize=64)(np.full)
 
 def power(array: Array, exponent: float) -> Array:
     """`array ** exponent`. Multiplying is many times faster than `pow` for small whole exponents."""
+    if exponent == 1:
+        return array.copy(order="K")
     if exponent in (2, 3, 4):
         square = array * array
         return square if exponent == 2 else square * (array if exponent == 3 else square)

@@ -47,7 +47,7 @@ def cast(input: Array, dtype: np.dtype) -> Array:
 @op(input=lambda grad: to_cpu(grad))
 def to_gpu(input: Array) -> Array:
     """Copy from the CPU to the GPU."""
-    return devices.cupy().asarray(input)
+    return devices.move(input, devices.cupy())
 
 
 @op(input=lambda grad: to_gpu(grad))

@@ -48,10 +48,16 @@ def sigmoid(input: Array) -> Array:
     return np.reciprocal(1 + np.exp(-floating(input)))
 
 
-@op(input=lambda grad, out: zero_unless(grad, out != 0))
+@op(input=lambda grad, out: _relu_backward(grad, out))
 def relu(input: Array) -> Array:
     """`max(input, 0)`."""
     return kernels.maximum(input, 0)
+
+
+# Its zero rule keeps a relu network's gradient connected to the input, so that a second derivative is 0, not an error.
+@op(incoming=lambda grad, y: _relu_backward(grad, y), y=lambda grad: _flat(grad))
+def _relu_backward(incoming: Array, y: Array) -> Array:
+    return kernels.zero_unless(incoming, y != 0)
 
 
 @op(input=lambda grad, out: grad / (2 * out))

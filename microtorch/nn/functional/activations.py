@@ -10,8 +10,7 @@ import numpy as np
 
 from microtorch import ops
 from microtorch.arrays import Array, dtypes, kernels
-from microtorch.engine.adjoints import cast
-from microtorch.engine.arguments import array_of, composite
+from microtorch.engine.arguments import composite
 from microtorch.engine.inplace import update
 from microtorch.engine.joint import Backward, joint
 from microtorch.engine.op import op
@@ -33,8 +32,10 @@ def relu(input: Tensor, inplace: bool = False) -> Tensor:
     return input.relu_() if inplace else ops.relu(input)
 
 
+@op(values=lambda grad, input, slope: _leak(grad, input, slope), input=lambda grad: zero_unless(grad, False))
 def _leak(values: Array, input: Array, slope: float) -> Array:
-    positive = cast(input > 0, array_of(input).dtype)
+    """`values`, times `slope` wherever `input` is not positive."""
+    positive = (input > 0).astype(values.dtype)
     return values * (positive + (1 - positive) * slope)
 
 
