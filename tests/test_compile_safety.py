@@ -186,7 +186,13 @@ def reading(kind):
     }[kind]
 
 
-@pytest.mark.parametrize("kind", ["global", "cell", "tensor", "array", "array element", "list", "nested", "slot", "module", "class", "shadowed", "by name", "absent", "default", "decorated"])  # fmt: skip
+READINGS = [
+    "global", "cell", "tensor", "array", "array element", "list", "nested", "slot", "module", "class", "shadowed",
+    "by name", "absent", "default", "decorated",
+]  # fmt: skip
+
+
+@pytest.mark.parametrize("kind", READINGS)
 def test_python_values_are_never_stale(kind):
     def scenario(wrap):
         function, change = reading(kind)
@@ -238,8 +244,8 @@ def effect(kind):
     if kind == "tensor hook":
         model.weight.register_hook(lambda grad: log.append(grad))
     function = {
-        "counter": counter, "attribute": attribute, "sometimes": sometimes, "printing": printing, "reseeding": reseeding,
-        "swallowing": swallowing,
+        "counter": counter, "attribute": attribute, "sometimes": sometimes, "printing": printing,
+        "reseeding": reseeding, "swallowing": swallowing,
         "append": lambda x: log.append(x.sum().item()),
         "module hook": lambda x: model(x).sum().backward(),
         "tensor hook": lambda x: model(x).sum().backward(),
@@ -261,7 +267,14 @@ def effect(kind):
     return function, lambda: (count, log, getattr(model, "last", None), array)
 
 
-@pytest.mark.parametrize("kind", ["counter", "attribute", "sometimes", "printing", "reseeding", "swallowing", "append", "module hook", "tensor hook", "random", "uniform", "numpy random", "numpy generator", "iterator", "generator", "clock", "array write", "float", "text", "mask", "slice", "to numpy", "new shapes"])  # fmt: skip
+EFFECTS = [
+    "counter", "attribute", "sometimes", "printing", "reseeding", "swallowing", "append", "module hook",
+    "tensor hook", "random", "uniform", "numpy random", "numpy generator", "iterator", "generator", "clock",
+    "array write", "float", "text", "mask", "slice", "to numpy", "new shapes",
+]  # fmt: skip
+
+
+@pytest.mark.parametrize("kind", EFFECTS)
 def test_what_cannot_be_replayed_runs_eagerly_and_says_why_once(kind, capsys):
     def scenario(wrap):
         function, report = effect(kind)

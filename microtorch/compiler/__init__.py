@@ -3,9 +3,14 @@
 dispatch.py    choose, at each call, between replaying, tracing and running as usual
 watching.py    see which lines of Python a run executes
 guards.py      list everything that those lines could read, as conditions for a replay
+kinds.py       which objects that is possible for
+conditions.py  write conditions as Python
+snapshot.py    notice, and undo, a change to any of it
 dry_run.py     run the function once more, on stand-ins, changing nothing
 proxies.py     the stand-ins, for arrays and for numbers
 recorder.py    turn what is done to them into steps
+products.py    the same, for matrix products
+indexing.py    the same, for reading and writing by index
 library.py     NumPy's functions, for stand-ins
 program.py     what a step is
 simplify.py    drop dead and repeated steps
@@ -16,6 +21,8 @@ native.py      compile the loops, and cache them
 linking.py     call them in order
 intrinsics.py  what those loops call
 replay.py      the Python around them: guards before, results after
+inputs.py      how tensors get in
+results.py     how they get out
 
 It sees array calls only, and knows no op, derivative or optimizer.
 """

@@ -15,8 +15,9 @@ import weakref
 from collections.abc import Callable
 from typing import Any, TypeVar, overload
 
+from microtorch.compiler.conditions import Miss
 from microtorch.compiler.dry_run import Changed, DryRun
-from microtorch.compiler.guards import Guards, Miss
+from microtorch.compiler.guards import Guards
 from microtorch.compiler.program import Refusal
 from microtorch.compiler.replay import READY, STOPPED, Variant
 from microtorch.compiler.watching import NewLine, Watcher
@@ -25,6 +26,7 @@ from microtorch.nn import Module
 F = TypeVar("F", bound=Callable[..., Any])
 MOST_VARIANTS = 8
 _FREE_TRACES = 16  # after these, each trace waits for twice as many misses as the one before
+_UNTRIED = Miss("no variant has been tried")
 _learning = threading.local()
 
 
@@ -41,13 +43,18 @@ class Dispatcher:
         self.lock = threading.Lock()  # a variant's buffers serve one call at a time
         self.arrays: dict[str, weakref.ref[Any]] = {}  # each tensor's array at the last trace
         self.varying: set[str] = set()
-        self.traces = self.misses = self.refusals = 0
+        self.latest: Callable[..., Any] = _untried  # runs the variant that served the last call, if one did
+        self.traces = self.refusals = 0
+        self.misses = 0  # since the last trace
+        self.eager_calls = 0  # since the last replay
         self.has_warned = False
 
-    def missed(self, miss: Miss | None, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        """Called when the first variant, if there is one, gave `miss`."""
-        for place, variant in enumerate(list(self.variants)):
-            result = miss if place == 0 else variant.run(args, kwargs)
+    def missed(self, miss: Miss, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """Called when `latest` gave `miss`: try the other variants."""
+        tried, self.latest = self.latest, _untried
+        misses = []
+        for variant in list(self.variants):
+            result = miss if variant.run is tried else variant.run(args, kwargs)
             if result is READY:
                 try:
                     variant.build()
@@ -57,25 +64,33 @@ class Dispatcher:
                     return self.eagerly(f"Numba could not compile it ({error!r})", args, kwargs)
                 result = variant.run(args, kwargs)
             if type(result) is not Miss:
-                variant.hits += 1
-                self.variants.remove(variant)
-                self.variants.insert(0, variant)
+                self.hit(variant)
                 return result
+            misses.append(result)
             variant.stops += result is STOPPED
             if variant.stops > 4 + 4 * variant.hits and len(self.variants) > 2:
                 self.variants.remove(variant)  # it does most of a call's work, and then nearly always gives up
-        return self.learn(miss, args, kwargs)
+        return self.learn(misses[0].reason if misses else None, args, kwargs)
 
-    def learn(self, miss: Miss | None, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def hit(self, variant: Variant) -> None:
+        variant.hits += 1
+        self.variants.remove(variant)
+        self.variants.insert(0, variant)
+        self.latest = variant.run
+        self.eager_calls = self.refusals = 0
+
+    def learn(self, reason: str | None, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """No variant applies, for `reason`. Trace another if it is time to, and run the function as it is."""
         self.misses += 1
+        self.eager_calls += 1
+        is_odd_one_out = self.eager_calls == 1  # such as the step after an evaluation: not worth a warning
         if self.traces >= _FREE_TRACES and self.misses < 2 ** (self.traces - _FREE_TRACES + 2):
-            return self.eagerly(miss and miss.reason, args, kwargs)
-        reason, _learning.active = None, True
+            return self.eagerly(None if is_odd_one_out else reason, args, kwargs)
+        _learning.active = True
         try:
-            if self.watcher.lines:
-                reason = self.trace(args, kwargs)
+            reason = self.trace(args, kwargs) if self.watcher.lines else None
             with self.watcher.watching():
-                return self.eagerly(reason, args, kwargs)
+                return self.eagerly(None if is_odd_one_out else reason, args, kwargs)
         finally:
             _learning.active = False
 
@@ -114,6 +129,10 @@ class Dispatcher:
         return result
 
 
+def _untried(args: Any, kwargs: Any) -> Miss:
+    return _UNTRIED
+
+
 def _warn(function: Any, reason: str) -> None:
     name, level, frame = getattr(function, "__name__", type(function).__name__), 2, sys._getframe(1)
     while frame.f_back is not None and frame.f_globals.get("__name__") == __name__:
@@ -128,15 +147,15 @@ def _warn(function: Any, reason: str) -> None:
 
 def _compiled(function: Callable[..., Any]) -> Callable[..., Any]:
     dispatcher = Dispatcher(function)
-    variants, acquire, release = dispatcher.variants, dispatcher.lock.acquire, dispatcher.lock.release
+    acquire, release = dispatcher.lock.acquire, dispatcher.lock.release
 
     def call(*args: Any, **kwargs: Any) -> Any:
         # Within another function that is being watched or traced, this one is just more of its code.
         if (sys.gettrace() is not None and getattr(_learning, "active", False)) or not acquire(False):
             return function(*args, **kwargs)
         try:
-            result = variants[0].run(args, kwargs) if variants else None
-            return dispatcher.missed(result, args, kwargs) if not variants or type(result) is Miss else result
+            result = dispatcher.latest(args, kwargs)
+            return dispatcher.missed(result, args, kwargs) if type(result) is Miss else result
         finally:
             release()
 
@@ -172,7 +191,7 @@ class CompiledModule(Module):
 def compile(model: F, **options: Any) -> F: ...
 @overload
 def compile(model: None = None, **options: Any) -> Callable[[F], F]: ...
-def compile(
+def compile(  # type: ignore[misc]  # the overloads leave the options unnamed
     model: Any = None,
     *,
     fullgraph: bool = False,

@@ -29,6 +29,11 @@ from microtorch.engine.tensor_base import TensorBase
 
 _ONE_AT_A_TIME = threading.Lock()
 _ARRAY, _GRAD = vars(TensorBase)["_array"], vars(TensorBase)["_grad"]
+_UNTRACEABLE_DRAWS = {
+    "manual_seed": "it seeds a random generator",
+    "initial_seed": "it reads a random seed",
+    "_normals_one_by_one": "it draws fewer than 16 normal numbers at once",
+}
 
 
 class Changed(Refusal):
@@ -57,17 +62,14 @@ class DryRun:
             raise Refusal("detect_anomaly is on")
 
         def call() -> bool:
+            """Whether the function left a global setting changed."""
             with guards.watcher.watching(guards.explains), np.errstate(all="ignore"):
                 self.result = function(*args, **kwargs)
-            return is_recording()
+            return is_recording() != recording or bool(watchers) or dtypes.get_default_dtype() is not default
 
         try:
             with _ONE_AT_A_TIME, self._patched(), self._varying_rates(), warnings.catch_warnings(action="ignore"):
-                switched = (
-                    contextvars.copy_context().run(call) != recording
-                    or watchers
-                    or dtypes.get_default_dtype() is not default
-                )
+                switched = contextvars.copy_context().run(call)
         except Exception as error:
             raise Refusal(f"it could not be traced ({type(error).__name__}: {error})") from error
         finally:
@@ -113,18 +115,13 @@ class DryRun:
 
             return refuse
 
-        patches = [
+        patches: list[tuple[type, str, Any]] = [
             (TensorBase, "_array", property(here(self._array, _ARRAY.__get__), here(self._set_array, _ARRAY.__set__))),
             (TensorBase, "_grad", property(here(self._grad, _GRAD.__get__), here(self._set_grad, _GRAD.__set__))),
             (Generator, "words", here(self._words, Generator.words)),
-            (Generator, "manual_seed", here(refusing("it seeds a random generator"), Generator.manual_seed)),
-            (Generator, "initial_seed", here(refusing("it reads a random seed"), Generator.initial_seed)),
-            (
-                Generator,
-                "_normals_one_by_one",
-                here(refusing("it draws fewer than 16 normal numbers at once"), Generator._normals_one_by_one),
-            ),
         ]
+        for name, reason in _UNTRACEABLE_DRAWS.items():
+            patches.append((Generator, name, here(refusing(reason), getattr(Generator, name))))
         with contextlib.ExitStack() as stack:
             for patch in patches:
                 stack.enter_context(mock.patch.object(*patch))

@@ -13,8 +13,9 @@ from microtorch.compiler.program import Buffer, Literal, Operand, Step, View
 
 # For each op: the kinds of dtype that it is compiled for, and its formula. NumPy is called for the rest.
 FORMULAS = {
-    "add": ("fiu", "{} + {}"), "subtract": ("fiu", "{} - {}"), "multiply": ("fiu", "{} * {}"), "divide": ("f", "{} / {}"),
-    "negative": ("fi", "-{}"), "absolute": ("fi", "abs({})"), "reciprocal": ("f", "reciprocal({})"),
+    "add": ("fiu", "{} + {}"), "subtract": ("fiu", "{} - {}"), "multiply": ("fiu", "{} * {}"),
+    "divide": ("f", "{} / {}"), "negative": ("fi", "-{}"), "absolute": ("fi", "abs({})"),
+    "reciprocal": ("f", "reciprocal({})"),
     "maximum": ("fiu", "maximum({}, {})"), "minimum": ("fiu", "minimum({}, {})"), "power": ("f", "{} ** {}"),
     "equal": ("fiub", "{} == {}"), "not_equal": ("fiub", "{} != {}"), "less": ("fiub", "{} < {}"),
     "less_equal": ("fiub", "{} <= {}"), "greater": ("fiub", "{} > {}"), "greater_equal": ("fiub", "{} >= {}"),
@@ -151,11 +152,9 @@ def _neutral(combine: str, dtype: np.dtype) -> float:
     """The value that changes nothing when it is combined with another."""
     if combine in ("add", "multiply"):
         return dtype.type(combine == "multiply").item()
-    low, high = (
-        (-math.inf, math.inf)
-        if dtype.kind == "f"
-        else (False, True)
-        if dtype.kind == "b"
-        else (np.iinfo(dtype).min, np.iinfo(dtype).max)
-    )
-    return low if combine == "maximum" else high
+    if dtype.kind in "iu":
+        low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
+        return low if combine == "maximum" else high
+    if dtype.kind == "b":
+        return combine == "minimum"
+    return -math.inf if combine == "maximum" else math.inf

@@ -5,14 +5,14 @@ from __future__ import annotations
 import itertools
 import math
 import operator
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from microtorch.arrays import Shape
 from microtorch.compiler.program import Buffer, Step, View
 
 MOST_POINTERS = 40
 _GROUPS_TRIED = 12
+_SHORTEST_VECTORISED = 8  # rounds of an innermost loop
 
 
 @dataclass
@@ -32,17 +32,10 @@ def fused(steps: list[Step]) -> list[Group]:
     for step in steps:
         after = [last_write.get(view.buffer, 0) for view in step.reads]
         after.append(max(last_check, 0) if step.out is None else last_use.get(step.out.buffer, 0))
-        if step.op == "gather" or step.scattered or (step.out is not None and step.out.buffer.kind == "input"):
-            after.append(last_check + 1)  # it must not touch memory before the checks have passed
-        step = _in_loop_order(step) if step.is_loop else step
-        for place in range(max(after), min(max(after) + _GROUPS_TRIED, len(groups)) if step.is_loop else 0):
-            if (joined := _joined(groups[place], step)) is not None:
-                groups[place] = joined
-                break
-        else:
-            place = len(groups)
-            groups.append(Group(step.shape if step.is_loop else None, [step]))
-        for view in _views(step):
+        if _must_follow_checks(step):
+            after.append(last_check + 1)
+        place = _put(step, groups, max(after))
+        for view in step.views:
             last_use[view.buffer] = max(last_use.get(view.buffer, 0), place)
         if step.out is None:
             last_check = place
@@ -51,18 +44,26 @@ def fused(steps: list[Step]) -> list[Group]:
     return groups
 
 
-def _views(step: Step) -> list[View]:
-    return step.reads if step.out is None else [step.out, *step.reads]
+def _must_follow_checks(step: Step) -> bool:
+    """Whether `step` uses indices, which may be out of range, or changes what outlives the program."""
+    return step.op == "gather" or step.scattered or (step.out is not None and step.out.buffer.kind == "input")
 
 
-def _changed(step: Step, change: Callable[[View], View]) -> Step:
-    args = [change(arg) if isinstance(arg, View) else arg for arg in step.args]
-    return replace(step, args=args, out=None if step.out is None else change(step.out))
+def _put(step: Step, groups: list[Group], earliest: int) -> int:
+    """Add `step` to `groups`, at `earliest` or later, and return its group's place."""
+    if step.is_loop:
+        step = _in_loop_order(step)
+        for place in range(earliest, min(earliest + _GROUPS_TRIED, len(groups))):
+            if (joined := _joined(groups[place], step)) is not None:
+                groups[place] = joined
+                return place
+    groups.append(Group(step.shape if step.is_loop else None, [step]))
+    return len(groups) - 1
 
 
 def _in_loop_order(step: Step) -> Step:
     """`step` with its dimensions in the order of memory, merging those that every view walks as one."""
-    views, shape = _views(step), step.shape
+    views, shape = step.views, step.shape
     dims = [dim for dim, size in enumerate(shape) if size > 1]
     if not step.scattered:  # there, the order decides which of two writes is the last
         leader = views[1 if step.combine and len(views) > 1 else 0]
@@ -74,11 +75,24 @@ def _in_loop_order(step: Step) -> Step:
         else:
             runs.append([dim])
     sizes = tuple(math.prod(shape[dim] for dim in run) for run in runs)
-    return _changed(step, lambda view: view._replace(shape=sizes, strides=tuple(view.strides[run[-1]] for run in runs)))
+
+    def merged(view: View) -> View:
+        return view._replace(shape=sizes, strides=tuple(view.strides[run[-1]] for run in runs))
+
+    return step.with_views(merged)
 
 
 def _cuts(shape: Shape) -> list[int]:
+    """How many rounds the loops make down to each depth: (2, 3) gives 1, 2, 6."""
     return list(itertools.accumulate(shape, operator.mul, initial=1))
+
+
+def _common_shape(one: Shape, other: Shape) -> Shape | None:
+    """The coarsest shape that cutting dimensions can make of both: (2, 6) and (4, 3) give (2, 2, 3)."""
+    pairs = list(itertools.pairwise(sorted({*_cuts(one), *_cuts(other)})))
+    if math.prod(one) != math.prod(other) or any(larger % smaller for smaller, larger in pairs):
+        return None
+    return tuple(larger // smaller for smaller, larger in pairs)
 
 
 def _split(step: Step, shape: Shape) -> Step:
@@ -86,28 +100,27 @@ def _split(step: Step, shape: Shape) -> Step:
     if step.shape == shape:
         return step
     ends = _cuts(step.shape)[1:]
+    # For each new dimension: the old one that it is part of, and how many of that one's steps make one of its own
     origins = [next((dim, end // cut) for dim, end in enumerate(ends) if end >= cut) for cut in _cuts(shape)[1:]]
-    return _changed(
-        step,
-        lambda view: view._replace(shape=shape, strides=tuple(view.strides[dim] * inner for dim, inner in origins)),
-    )
+
+    def finer(view: View) -> View:
+        return view._replace(shape=shape, strides=tuple(view.strides[dim] * inner for dim, inner in origins))
+
+    return step.with_views(finer)
 
 
 def _joined(group: Group, step: Step) -> Group | None:
-    if group.shape is None or math.prod(group.shape) != math.prod(step.shape):
+    """`group` with `step` added, if that is both right and worth while."""
+    if group.shape is None or (shape := _common_shape(group.shape, step.shape)) is None:
         return None
-    cuts = sorted({*_cuts(group.shape), *_cuts(step.shape)})
-    if any(larger % smaller for smaller, larger in itertools.pairwise(cuts)):
+    if shape and shape[-1] < _SHORTEST_VECTORISED <= min(group.shape[-1], step.shape[-1]):
         return None
-    shape = tuple(larger // smaller for smaller, larger in itertools.pairwise(cuts))
-    if shape and shape[-1] < 8 <= min(group.shape[-1], step.shape[-1]):
-        return None  # too short to vectorise
     steps, step = [_split(one, shape) for one in group.steps], _split(step, shape)
     if any(_clash(earlier, step) or _clash(step, earlier) for earlier in steps):
         return None
-    known = {view for one in steps for view in _views(one)}
-    is_related = not shape or not known.isdisjoint(view for view in _views(step) if any(view.strides))
-    return Group(shape, [*steps, step]) if is_related and len(known | set(_views(step))) <= MOST_POINTERS else None
+    known = {view for one in steps for view in one.views}
+    is_related = not shape or any(view in known and any(view.strides) for view in step.views)
+    return Group(shape, [*steps, step]) if is_related and len(known.union(step.views)) <= MOST_POINTERS else None
 
 
 def _clash(writer: Step, other: Step) -> bool:
@@ -115,14 +128,11 @@ def _clash(writer: Step, other: Step) -> bool:
     out = writer.out
     if out is None:
         return False
-    for view in _views(other):
-        roams = (
-            writer.scattered
-            or (other.scattered and view is other.out)
-            or (other.op == "gather" and view is other.args[0])
-        )
-        if view.buffer is out.buffer and (
-            roams or (view.overlaps(out) and (view != out or writer.combine or (other.combine and view is other.out)))
-        ):
+    for view in other.views:
+        if view.buffer is not out.buffer:
+            continue
+        is_indexed = (other.scattered and view is other.out) or (other.op == "gather" and view is other.args[0])
+        is_accumulating = writer.combine or (other.combine and view is other.out)
+        if writer.scattered or is_indexed or (view.overlaps(out) and (view != out or is_accumulating)):
             return True
     return False

@@ -17,8 +17,6 @@ from numba.extending import intrinsic
 
 from microtorch.compiler.fusion import MOST_POINTERS
 
-__all__ = ["select", "maximum", "minimum", "multiply", "add_in_any_order", "reciprocal", "exp", "log", "log1p", "tanh"]
-
 _INT = ir.IntType(32)
 
 
@@ -67,9 +65,8 @@ def _two_to_the(f: _Floats, n: Any) -> Any:
 def _exp(f: _Floats, x: Any) -> Any:
     n, rest = _exp_parts(f, f.where(x, ">", -104.0, f.where(x, "<", 89.0, x, 89.0), -104.0))
     half = f.ashr(n, 1)  # scaling in two steps reaches both infinity and the subnormal numbers
-    return f.where(
-        x, "==", x, f.fmul(f.fmul(f.fadd(rest, 1.0), _two_to_the(f, half)), _two_to_the(f, f.sub(n, half))), x
-    )
+    halfway = f.fmul(f.fadd(rest, 1.0), _two_to_the(f, half))
+    return f.where(x, "==", x, f.fmul(halfway, _two_to_the(f, f.sub(n, half))), x)
 
 
 def _tanh(f: _Floats, x: Any) -> Any:
@@ -87,9 +84,8 @@ def _log(f: _Floats, x: Any) -> Any:
     m = f.bitcast(f.sub(bits, f.shl(n, 23)), f.kind)
     s = f.fdiv(f.fsub(m, 1.0), f.fadd(m, 1.0))
     power = f.fsub(f.sitofp(n, f.kind), f.where(x, "<", 2.0**-126, 24.0, 0.0))
-    result = f.call(
-        "llvm.fmuladd", power, math.log(2), f.fmul(s, f.series(f.fmul(s, s), [2 / k for k in (1, 3, 5, 7, 9)]))
-    )
+    log_m = f.fmul(s, f.series(f.fmul(s, s), [2 / k for k in (1, 3, 5, 7, 9)]))
+    result = f.call("llvm.fmuladd", power, math.log(2), log_m)
     return f.where(x, ">", 0.0, f.where(x, "<", math.inf, result, x), f.where(x, "==", 0.0, -math.inf, math.nan))
 
 
@@ -109,12 +105,18 @@ def _elementary(name: str, for_float32: Callable[[_Floats, Any], Any]) -> Any:
 
 
 exp, log, log1p, tanh = map(_elementary, ("exp", "log", "log1p", "tanh"), (_exp, _log, _log1p, _tanh))
-reciprocal = intrinsic(
-    lambda typing, x: (x(x), lambda context, builder, signature, args: builder.fdiv(args[0].type(1), args[0]))
-)
-select = intrinsic(
-    lambda typing, test, a, b: (a(test, a, a), lambda context, builder, signature, args: builder.select(*args))
-)
+
+
+@intrinsic
+def reciprocal(typing: Any, x: Any) -> Any:
+    """1 / x, in the type of x."""
+    return x(x), lambda context, builder, signature, args: builder.fdiv(args[0].type(1), args[0])
+
+
+@intrinsic
+def select(typing: Any, test: Any, a: Any, b: Any) -> Any:
+    """`a if test else b`."""
+    return a(test, a, a), lambda context, builder, signature, args: builder.select(*args)
 
 
 def _binary(for_floats: Callable[[_Floats, Any, Any], Any], for_integers: Callable[[Any, bool, Any, Any], Any]) -> Any:
@@ -144,9 +146,11 @@ add_in_any_order = _binary(
 @intrinsic
 def pointer_to_words(typing: Any, address: Any) -> Any:
     """The int64 values at `address`."""
-    return types.CPointer(types.int64)(types.int64), lambda context, builder, signature, args: builder.inttoptr(
-        args[0], context.get_value_type(signature.return_type)
-    )
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.inttoptr(args[0], context.get_value_type(signature.return_type))
+
+    return types.CPointer(types.int64)(types.int64), generate
 
 
 @intrinsic
@@ -186,9 +190,7 @@ def call_kernel(typing: Any, table: Any, at: Any) -> Any:
     return types.int32(table, types.int64), generate
 
 
-offset = intrinsic(
-    lambda typing, pointer, count: (
-        pointer(pointer, count),
-        lambda context, builder, signature, args: builder.gep(args[0], [args[1]]),
-    )
-)
+@intrinsic
+def offset(typing: Any, pointer: Any, count: Any) -> Any:
+    """`pointer`, moved on by `count` elements."""
+    return pointer(pointer, count), lambda context, builder, signature, args: builder.gep(args[0], [args[1]])

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from microtorch.arrays import shapes
+from microtorch.compiler import indexing, products
 from microtorch.compiler.proxies import Traced
 
 if TYPE_CHECKING:
@@ -21,7 +22,8 @@ class Library:
 
     def __init__(self, recorder: Recorder) -> None:
         self.recorder = recorder
-        self.add = SimpleNamespace(at=functools.partial(recorder.write, combine="add"))
+        self.read, self.write = indexing.read, indexing.write
+        self.add = SimpleNamespace(at=functools.partial(indexing.write, combine="add"))
         self.lib = SimpleNamespace(stride_tricks=SimpleNamespace(as_strided=self._as_strided))
 
     def __getattr__(self, name: str) -> Any:
@@ -38,6 +40,13 @@ class Library:
 
     def _as_strided(self, array: Traced, shape: Sequence[int], strides: Sequence[int]) -> Traced:
         return array.viewed(np.lib.stride_tricks.as_strided(array.value, shape, strides))
+
+    def matmul(self, a: Any, b: Any, out: Any = None) -> Traced:
+        result = products.matmul(self.asarray(a), self.asarray(b))
+        if out is None:
+            return result
+        indexing.write(out, (...,), result)
+        return out
 
     def empty(self, shape: Sequence[int], dtype: Any) -> Traced:
         array = self.zeros(shape, dtype)
@@ -73,17 +82,18 @@ class Library:
         return self.recorder.computed("where", value, args)
 
     def tril(self, array: Traced, k: int) -> Traced:
-        return self.where(np.tri(*array.shape[-2:], k, bool), array, array.dtype.type(0))
+        return self.where(np.tri(array.shape[-2], array.shape[-1], k, bool), array, array.dtype.type(0))
 
     def triu(self, array: Traced, k: int) -> Traced:
-        return self.where(np.tri(*array.shape[-2:], k - 1, bool), array.dtype.type(0), array)
+        return self.where(np.tri(array.shape[-2], array.shape[-1], k - 1, bool), array.dtype.type(0), array)
 
     def concatenate(self, arrays: Sequence[Any], axis: int | None = 0) -> Traced:
         parts = [self.asarray(array).ravel() if axis is None else self.asarray(array) for array in arrays]
         joined, start = np.concatenate([part.value for part in parts], axis or 0), 0
         out, axis = self.empty(joined.shape, joined.dtype), shapes.axis(axis or 0, joined.ndim)
         for part in parts:
-            out[shapes.along(axis, slice(start, start := start + part.shape[axis]))] = part
+            out[shapes.along(axis, slice(start, start + part.shape[axis]))] = part
+            start += part.shape[axis]
         return out
 
     def stack(self, arrays: Sequence[Traced], axis: int = 0) -> Traced:

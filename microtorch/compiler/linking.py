@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import functools
+import itertools
+import operator
 from collections.abc import Callable, Collection
 from typing import Any
 
@@ -15,6 +17,7 @@ from microtorch.compiler.fusion import Group, fused
 from microtorch.compiler.program import Buffer, Step, View
 
 _AS_IT_IS, _TRANSPOSED = 111, 112  # CBLAS's codes
+Stage = tuple[Callable[[Any], Any], Any]
 
 
 class Executable:
@@ -27,31 +30,28 @@ class Executable:
         for at, group in enumerate(groups):
             written = {step.out.buffer for step in group.steps if step.out is not None}
             calls.append(_call_for(group, {one for one in written if one in results or last_read.get(one, 0) > at}))
-        planning.place([_buffers(call) for call in calls], results)
+        planning.place([dict(_pointers(call)).keys() for call in calls], results)
 
-        last_check = max(
-            (at for at, group in enumerate(groups) for step in group.steps if step.out is None), default=-1
-        )
-        early = [step.out.buffer for group in groups[: last_check + 1] for step in group.steps if step.out is not None]
-        self.written_before_a_check = [buffer for buffer in dict.fromkeys(early) if buffer.kind == "input"]
-        self.has_checks = last_check >= 0
+        checking = [at for at, group in enumerate(groups) if any(step.out is None for step in group.steps)]
+        early = [step for group in groups[: max(checking, default=-1) + 1] for step in group.steps]
+        self.has_checks = bool(checking)
+        self.written_before_a_check = {step.out.buffer for step in early if step.out is not None}
         self.calls = calls  # this keeps every buffer alive
-        self.stages: list[tuple[Callable[[Any], Any], Any]] = []
-        self._kept: list[Any] = []
+        self._kept: list[Any] = []  # whatever else is known only by its address
+        self.stages: list[Stage] = []
+        for are_kernels, run in itertools.groupby(calls, lambda call: isinstance(call, Kernel)):
+            neighbours: list[Any] = list(run)
+            self.stages += [self._native_stage(neighbours)] if are_kernels else map(_numpy_stage, neighbours)
+
+    def _native_stage(self, kernels: list[Kernel]) -> Stage:
+        """One call from Python, to a driver that works through a table of the kernels and their pointers."""
         table: list[int] = []
-        for call in [*calls, None]:
-            if isinstance(call, Kernel):
-                self._kept.append(kernel := native.load(call.source))
-                table += [kernel.address, len(call.pointers), *(_address(*pointer) for pointer in call.pointers)]
-                continue
-            if table:
-                self._kept.append(words := np.array([*table, 0], np.int64))
-                driver = native.load(native.DRIVER)
-                self.stages.append((driver.get_overload(driver.signatures[0]), words.ctypes.data))
-                table = []
-            if call is not None and call.out is not None:
-                arrays = [view.array() for view in (call.out, *call.reads)]
-                self.stages.append((functools.partial(_with_numpy, call.function or np.matmul), arrays))
+        for kernel in kernels:
+            self._kept.append(loaded := native.load(kernel.source))
+            table += [loaded.address, len(kernel.pointers), *(_address(*pointer) for pointer in kernel.pointers)]
+        self._kept.append(words := np.array([*table, 0], np.int64))
+        driver = native.load(native.DRIVER)
+        return driver.get_overload(driver.signatures[0]), words.ctypes.data
 
     def source(self) -> str:
         """Each kernel's source, and then the calls in order."""
@@ -64,14 +64,17 @@ class Executable:
 
         lines = []
         for call in self.calls:
-            if isinstance(call, Step):
-                name, pointers = "numpy", [view[:2] for view in (call.out, *call.reads) if view is not None]
-            else:
+            name = "numpy"
+            if isinstance(call, Kernel):
                 kind = "product" if "call_address" in call.source else "loop"
-                name, pointers = kernels.setdefault(call.source, f"{kind}{len(kernels)}"), call.pointers
-            lines.append(f"# {name}({', '.join(named(*pointer) for pointer in pointers)})\n")
+                name = kernels.setdefault(call.source, f"{kind}{len(kernels)}")
+            lines.append(f"# {name}({', '.join(named(*pointer) for pointer in _pointers(call))})\n")
         definitions = [source.replace("def loop(", f"def {name}(") for source, name in kernels.items()]
         return "\n\n".join([*definitions, "# Called in this order:\n" + "".join(lines)])
+
+
+def _numpy_stage(step: Step) -> Stage:
+    return functools.partial(_with_numpy, step.function or np.matmul), [view.array() for view in step.views]
 
 
 def _with_numpy(function: Callable[..., Any], arrays: list[np.ndarray]) -> None:
@@ -83,36 +86,30 @@ def _address(buffer: Buffer, offset: int) -> int:
     return buffer.memory.ctypes.data + offset * buffer.dtype.itemsize
 
 
-def _buffers(call: Kernel | Step) -> list[Buffer]:
-    places = (
-        call.pointers if isinstance(call, Kernel) else [view for view in (call.out, *call.reads) if view is not None]
-    )
-    return list(dict.fromkeys(place[0] for place in places))
+def _pointers(call: Kernel | Step) -> list[tuple[Buffer, int]]:
+    return call.pointers if isinstance(call, Kernel) else [(view.buffer, view.offset) for view in call.views]
 
 
 def _call_for(group: Group, needed_later: Collection[Buffer]) -> Kernel | Step:
-    step = group.steps[0]
     if group.shape is not None:
         return emit(group, needed_later)
-    if step.op != "matmul" or step.out is None or (address := native.blas_address(step.out.buffer.dtype)) is None:
-        return step
-    (a, b), c = step.reads, step.out
-    layouts = [_layout(view) for view in (a, b, c)]
-    stack = np.indices(c.shape[:-2]).reshape(len(c.shape) - 2, -1).T if len(c.shape) > 2 else np.zeros((1, 0), int)
-    offsets = (
-        np.stack([stack @ np.array(view.stretched(c.shape).strides[:-2], int) for view in (a, b, c)], 1)
-        * c.buffer.dtype.itemsize
-    )
-    sizes = (*c.shape[-2:], a.shape[-1])
-    plan = np.array(
-        [address, layouts[0][0], layouts[1][0], *sizes, *(lead for _, lead in layouts), len(stack), *offsets.ravel()],
-        np.int64,
-    )
-    pointers = [
-        (Buffer(plan.dtype, len(plan), "constant", f"'{'x'.join(map(str, sizes))}'", plan), 0),
-        *(view[:2] for view in (a, b, c)),
-    ]
-    return Kernel(native.PRODUCT.format(dtype=c.buffer.dtype.name), pointers)
+    step = group.steps[0]
+    address = native.blas_address(step.dtype) if step.op == "matmul" else None
+    return step if address is None else _product_kernel(address, *step.views)
+
+
+def _product_kernel(address: int, c: View, a: View, b: View) -> Kernel:
+    """`c = a @ b`, by the BLAS function at `address`. `native.PRODUCT` reads the plan that is made here."""
+    (a_order, a_lead), (b_order, b_lead), (_, c_lead) = map(_layout, (a, b, c))
+    sizes, stack = (*c.shape[-2:], a.shape[-1]), list(np.ndindex(c.shape[:-2]))
+    plan = [address, a_order, b_order, *sizes, a_lead, b_lead, c_lead, len(stack)]
+    strides = [view.stretched(c.shape).strides for view in (a, b, c)]
+    for position in stack:
+        plan += [sum(map(operator.mul, position, steps)) * c.dtype.itemsize for steps in strides]
+    words, name = np.array(plan, np.int64), repr("x".join(map(str, sizes)))
+    pointers = [(Buffer(words.dtype, len(words), "constant", name, words), 0)]
+    pointers += [(view.buffer, view.offset) for view in (a, b, c)]
+    return Kernel(native.PRODUCT.format(dtype=c.dtype.name), pointers)
 
 
 def _layout(matrix: View) -> tuple[int, int]:

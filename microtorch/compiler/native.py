@@ -43,7 +43,7 @@ def loop(plan, a, b, c):
 """
 
 
-class _NoAliases(Compiler):  # type: ignore[misc]
+class _NoAliases(Compiler):
     """Tells LLVM that what a kernel writes through one pointer it never reaches through another."""
 
     def define_pipelines(self) -> Any:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -46,6 +46,10 @@ class View(NamedTuple):
         return self._replace(shape=shape, strides=(0,) * (len(shape) - len(self.shape)) + self.strides)
 
     @property
+    def dtype(self) -> np.dtype:
+        return self.buffer.dtype
+
+    @property
     def end(self) -> int:
         """The offset just past the farthest element."""
         return self.offset + 1 + sum((size - 1) * max(stride, 0) for size, stride in zip(self.shape, self.strides))
@@ -63,11 +67,9 @@ class View(NamedTuple):
 
     def array(self) -> np.ndarray:
         """The NumPy array for this view, once its buffer has a place."""
-        size, memory = self.buffer.dtype.itemsize, self.buffer.memory
-        assert memory is not None
-        return np.ndarray(
-            self.shape, self.buffer.dtype, memory.data, self.offset * size, [step * size for step in self.strides]
-        )
+        assert self.buffer.memory is not None
+        strides = [stride * self.dtype.itemsize for stride in self.strides]
+        return np.ndarray(self.shape, self.dtype, self.buffer.memory.data, self.offset * self.dtype.itemsize, strides)
 
 
 class Literal(NamedTuple):
@@ -87,7 +89,7 @@ class Step:
     In a loop step, `op` is a ufunc's name, "copy", "where" or "gather", and every view has the loop's shape. With
     `combine`, results that land on one element of `out` are combined, so a stride of 0 makes a reduction. With
     `scattered`, the last argument is added to the offset of `out`. The other steps are "matmul"; "call", which leaves
-    the work to a NumPy `function`; and "check", which has no `out`, and stops the replay unless its arguments are equal.
+    the work to a NumPy `function`; and "check", which has no `out`, and stops the replay if its arguments differ.
     """
 
     op: str
@@ -103,12 +105,26 @@ class Step:
         return [arg for arg in self.args if isinstance(arg, View)]
 
     @property
+    def views(self) -> list[View]:
+        """What it writes, and then what it reads."""
+        return self.reads if self.out is None else [self.out, *self.reads]
+
+    def with_views(self, change: Callable[[View], View]) -> Step:
+        """This step, with `change(view)` in place of each view."""
+        args = [change(arg) if isinstance(arg, View) else arg for arg in self.args]
+        return replace(self, args=args, out=None if self.out is None else change(self.out))
+
+    @property
     def is_loop(self) -> bool:
         return self.op not in ("matmul", "call")
 
     @property
     def shape(self) -> Shape:
         return () if self.out is None else self.out.shape
+
+    @property
+    def is_plain_copy(self) -> bool:
+        return self.op == "copy" and not self.combine and not self.scattered
 
     @property
     def overwrites_buffer(self) -> bool:

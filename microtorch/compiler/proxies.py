@@ -16,6 +16,16 @@ if TYPE_CHECKING:
     from microtorch.compiler.recorder import Recorder
 
 
+def is_array(value: Any) -> bool:
+    """Whether `value` is an array, or a stand-in for one."""
+    return isinstance(value, (Traced, np.ndarray))
+
+
+def value_of(operand: Any) -> Any:
+    """What a stand-in holds in this run. Anything else is its own value."""
+    return operand.value if isinstance(operand, Traced) else operand
+
+
 def _viewing(name: str) -> Callable[..., Traced]:
     return lambda self, *args: self.viewed(getattr(self.value, name)(*args))
 
@@ -67,11 +77,8 @@ class Traced(devices.Proxy, np.lib.mixins.NDArrayOperatorsMixin):
 
     def reshape(self, *shape: Any) -> Traced:
         value = self.value.reshape(*shape)
-        return (
-            self.viewed(value)
-            if not value.size or np.may_share_memory(value, self.value)
-            else self.copy().reshape(*shape)
-        )
+        is_view = not value.size or np.may_share_memory(value, self.value)
+        return self.viewed(value) if is_view else self.copy().reshape(*shape)
 
     def ravel(self) -> Traced:
         return self.reshape(-1)
@@ -80,10 +87,10 @@ class Traced(devices.Proxy, np.lib.mixins.NDArrayOperatorsMixin):
         return self.copy().reshape(-1)
 
     def __getitem__(self, index: Any) -> Traced:
-        return self.recorder.read(self, index if type(index) is tuple else (index,))
+        return self.library.read(self, index if type(index) is tuple else (index,))
 
     def __setitem__(self, index: Any, value: Any) -> None:
-        self.recorder.write(self, index if type(index) is tuple else (index,), value)
+        self.library.write(self, index if type(index) is tuple else (index,), value)
 
     def __len__(self) -> int:
         return len(self.value)
@@ -96,7 +103,9 @@ class Traced(devices.Proxy, np.lib.mixins.NDArrayOperatorsMixin):
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, out: Any = (None,), **kwargs: Any) -> Any:
         if method != "__call__" or kwargs:
             raise Refusal(f"it uses numpy.{ufunc.__name__}.{method}")
-        return self.recorder.matmul(*args, *out) if ufunc is np.matmul else self.recorder.elementwise(ufunc, args, *out)
+        if ufunc is np.matmul:
+            return self.library.matmul(*args, *out)
+        return self.recorder.elementwise(ufunc, args, *out)
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
         handler = getattr(self.library, function.__name__, None)
@@ -117,7 +126,7 @@ class Traced(devices.Proxy, np.lib.mixins.NDArrayOperatorsMixin):
         return self.astype(dtype)
 
     def dot(self, other: Any) -> Traced:
-        return self.recorder.matmul(self, other)
+        return self.library.matmul(self, other)
 
     def take(self, indices: Any, axis: int | None = None) -> Traced:
         source = self.ravel() if axis is None else self
@@ -180,6 +189,8 @@ def _arithmetic(function: Callable[[Any, Any], Any], reflected: bool = False) ->
         if (function is operator.truediv and right == 0) or (function is operator.pow and left <= 0):
             raise Refusal("it divides by zero, or takes a power of a number that is not positive")
         result = function(left, right)
+        if result.dtype.kind == "i" and abs(function(left * 1.0, right * 1.0)) >= 2.0**62:
+            raise Refusal("it computes with integers that 64 bits may not hold")
         return bool(result) if result.dtype.kind == "b" else Number(result)
 
     return method
@@ -193,6 +204,11 @@ class Number:
 
     def __init__(self, array: Traced) -> None:
         self.array = array
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """What `isinstance` sees."""
+        return float if self.array.dtype.kind == "f" else int
 
     def beside(self, dtype: np.dtype) -> Traced:
         """As an array that, like a Python number, does not widen `dtype`."""

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Hashable
 from dataclasses import replace
-from typing import Any
+from typing import NamedTuple
 
 from microtorch.compiler.program import Buffer, Operand, Step, View
 
@@ -29,68 +29,59 @@ def without_dead(steps: list[Step], results: Collection[Buffer]) -> list[Step]:
     return kept[::-1]
 
 
-def _writes(steps: list[Step]) -> Counter[Buffer]:
-    return Counter(step.out.buffer for step in steps if step.out is not None)
-
-
 def without_repeats(steps: list[Step], results: Collection[Buffer]) -> list[Step]:
-    """Where a step computes what an earlier one did, read that one's buffer instead."""
-    total, so_far, kept = _writes(steps), Counter[Buffer](), []
-    earlier: dict[Any, Buffer | None] = {}
-    renamed: dict[Buffer, Any] = {}
+    """Where a step computes what an earlier one did, read that one's buffer instead. Drop repeated checks too."""
+    all_writes = Counter(step.out.buffer for step in steps if step.out is not None)
+    once_only = {buffer for buffer, count in all_writes.items() if count == 1 and buffer.kind == "temporary"}
+    replaceable = once_only.difference(results)
+    writes, kept = Counter[Buffer](), []
+    firsts: dict[Hashable, Step] = {}
+    renamed: dict[Buffer, Buffer] = {}
     for step in steps:
-        args = [
-            arg._replace(buffer=renamed.get(arg.buffer, arg.buffer)) if isinstance(arg, View) else arg
-            for arg in step.args
-        ]
-        step, out = replace(step, args=args), step.out
-        key = (step.op, step.dtype, step.combine, step.function, *args, *(so_far[view.buffer] for view in step.reads))
-        if out is None or (
-            total[out.buffer] == 1
-            and out.buffer.kind == "temporary"
-            and step.overwrites_buffer
-            and out.buffer not in results
-        ):
-            key += () if out is None else (out.buffer.dtype, *out[1:])
-            if key in earlier:
-                renamed |= {} if out is None else {out.buffer: earlier[key]}
-                continue
-            earlier[key] = None if out is None else out.buffer
-        if out is not None:
-            so_far[out.buffer] += 1
-        kept.append(step)
+        step = step.with_views(lambda view: view._replace(buffer=renamed.get(view.buffer, view.buffer)))
+        may_go = step.out is None or (step.out.buffer in replaceable and step.overwrites_buffer)
+        first = firsts.setdefault(_meaning(step, writes), step) if may_go else step
+        if first is step:
+            kept.append(step)
+        if step.out is not None and first.out is not None:
+            renamed[step.out.buffer] = first.out.buffer
+            writes[step.out.buffer] += 1
     return kept
+
+
+def _meaning(step: Step, writes: Counter[Buffer]) -> Hashable:
+    """Equal for two steps that give the same values in the same layout. `writes` counts those made before it."""
+    layout = None if step.out is None else (step.out.dtype, step.out.offset, step.out.shape, step.out.strides)
+    ages = [writes[view.buffer] for view in step.reads]
+    return step.op, step.dtype, step.combine, step.function, layout, *step.args, *ages
 
 
 def without_copies(steps: list[Step]) -> list[Step]:
     """Let a loop read the original instead of a copy or broadcast of it, where that is no slower."""
     writes, kept = Counter[Buffer](), []
-    copies: dict[Buffer, tuple[View, Operand, int]] = {}
+    copies: dict[Buffer, tuple[View, Operand, int]] = {}  # each copy, its source, and the source's writes until then
 
-    def original(arg: Operand) -> Operand:
+    def original(arg: Operand, target: Buffer | None) -> Operand:
         if not isinstance(arg, View) or arg.buffer not in copies:
             return arg
         copy, source, writes_then = copies[arg.buffer]
         if not isinstance(source, View):
             return source
-        found = _through(arg, copy, source) if writes[source.buffer] == writes_then else None
-        return found if found is not None and found.buffer is not target and _is_as_dense(found, arg) else arg
+        if source.buffer is target or writes[source.buffer] != writes_then:
+            return arg
+        found = _through(arg, copy, source)
+        return found if found is not None and _is_as_dense(found, arg) else arg
 
     for step in steps:
         target = None if step.out is None else step.out.buffer
         if step.is_loop:
             skipped = int(step.op == "gather")  # its source is read at other places than its view says
-            step = replace(step, args=[*step.args[:skipped], *map(original, step.args[skipped:])])
+            step = replace(step, args=[*step.args[:skipped], *(original(arg, target) for arg in step.args[skipped:])])
         if step.out is not None:
+            source = step.args[0]
             writes[step.out.buffer] += 1
             copies.pop(step.out.buffer, None)
-            source = step.args[0]
-            if (
-                step.op == "copy"
-                and not step.combine
-                and step.overwrites_buffer
-                and _dtype(source) == step.out.buffer.dtype
-            ):
+            if step.is_plain_copy and step.overwrites_buffer and source.dtype == step.out.dtype:
                 copies[step.out.buffer] = step.out, source, writes[source.buffer] if isinstance(source, View) else 0
         kept.append(step)
     return kept
@@ -98,22 +89,25 @@ def without_copies(steps: list[Step]) -> list[Step]:
 
 def written_in_place(steps: list[Step], results: Collection[Buffer]) -> list[Step]:
     """Where a product is only copied somewhere straight afterwards, compute it there."""
-    reads, kept = Counter(view.buffer for step in steps for view in step.reads), []
+    reads = Counter(view.buffer for step in steps for view in step.reads)
+    kept: list[Step] = []
     for step in steps:
-        last, source = kept[-1] if kept else step, step.args[0]
-        is_copy = step.op == "copy" and not step.combine and not step.scattered
-        if is_copy and last.op == "matmul" and step.out is not None and source == last.out and isinstance(source, View):
-            fits = (
-                step.out.strides[-1] == 1
-                and step.out.strides[-2] >= step.shape[-1]
-                and step.out.buffer.dtype == last.dtype
-            )
-            unshared = reads[source.buffer] == 1 and source.buffer not in results
-            if fits and unshared and all(view.buffer is not step.out.buffer for view in last.reads):
-                kept[-1] = replace(last, out=step.out)
-                continue
-        kept.append(step)
+        is_only_reader = all(reads[view.buffer] == 1 and view.buffer not in results for view in step.reads)
+        if kept and is_only_reader and _can_take_product(step, kept[-1]):
+            kept[-1] = replace(kept[-1], out=step.out)
+        else:
+            kept.append(step)
     return kept
+
+
+def _can_take_product(copy: Step, product: Step) -> bool:
+    """Whether `copy` moves the result of `product` to a place that BLAS could write to."""
+    out = copy.out
+    if out is None or product.op != "matmul" or not copy.is_plain_copy or copy.args[0] != product.out:
+        return False
+    has_whole_rows = out.strides[-1] == 1 and out.strides[-2] >= out.shape[-1]
+    is_operand = any(view.buffer is out.buffer for view in product.reads)
+    return has_whole_rows and out.dtype == product.dtype and not is_operand
 
 
 def checks_first(steps: list[Step]) -> list[Step]:
@@ -125,46 +119,57 @@ def checks_first(steps: list[Step]) -> list[Step]:
         sources = {view.buffer for view in step.reads}
         if step.out is None or step.out.buffer in read or step.out.buffer in written or sources & written:
             read |= sources
-            written |= set() if step.out is None else {step.out.buffer}
+            if step.out is not None:
+                written.add(step.out.buffer)
             early.append(step)
         else:
             late.append(step)
     return early[::-1] + late[::-1]
 
 
-def _dtype(operand: Operand) -> Any:
-    return operand.buffer.dtype if isinstance(operand, View) else operand.dtype
-
-
 def _is_as_dense(new: View, old: View) -> bool:
     return all(after in (0, 1) for before, after in zip(old.strides, new.strides) if before == 1)
 
 
+class _Dim(NamedTuple):
+    size: int
+    in_copy: int  # its stride there
+    in_source: int
+
+
+def _shared_dims(copy: View, source: View) -> list[_Dim]:
+    """The dimensions of a copy, outermost first, merging those that it and its source both walk as one."""
+    dims: list[_Dim] = []
+    for dim in sorted(map(_Dim, copy.shape, copy.strides, source.strides), key=lambda dim: -dim.in_copy):
+        if dim.size == 1:
+            continue
+        if dims and (dims[-1].in_copy, dims[-1].in_source) == (dim.size * dim.in_copy, dim.size * dim.in_source):
+            dim = dim._replace(size=dims.pop().size * dim.size)
+        dims.append(dim)
+    return dims
+
+
 def _through(view: View, copy: View, source: View) -> View | None:
     """Where in `source` the elements lie that `view` shows of its copy; None if no view describes that."""
-    dims: list[list[int]] = []  # size, stride in the copy and stride in the source, outermost first
-    for size, ours, theirs in sorted(zip(copy.shape, copy.strides, source.strides), key=lambda dim: -dim[1]):
-        if size > 1 and dims and dims[-1][1:] == [size * ours, size * theirs]:
-            dims[-1] = [dims[-1][0] * size, ours, theirs]
-        elif size > 1:
-            dims.append([size, ours, theirs])
     if min((*view.strides, *copy.strides), default=0) < 0:
         return None
-    rest, offset, reach = view.offset, source.offset, []
-    for _, ours, theirs in dims:
-        position, rest = divmod(rest, ours)
-        offset += position * theirs
-        reach.append(position)
+    dims = _shared_dims(copy, source)
+    rest, offset = view.offset, source.offset
+    farthest = {}  # the last position along each dimension that the view comes to
+    for dim in dims:
+        farthest[dim], rest = divmod(rest, dim.in_copy)
+        offset += farthest[dim] * dim.in_source
     strides = []
     for size, stride in zip(view.shape, view.strides):
-        dim = next((at for at, (_, ours, _) in enumerate(dims) if stride >= ours), None)
-        if dim is not None and stride % dims[dim][1]:
+        along = next((dim for dim in dims if stride >= dim.in_copy), None)
+        if along is None:
+            strides.append(0)
+            continue
+        jump, leftover = divmod(stride, along.in_copy)
+        if leftover:
             return None
-        strides.append(0 if dim is None else stride // dims[dim][1] * dims[dim][2])
-        if dim is not None:
-            reach[dim] += (size - 1) * (stride // dims[dim][1])
-    return (
-        View(source.buffer, offset, view.shape, tuple(strides))
-        if all(far < dim[0] for far, dim in zip(reach, dims))
-        else None
-    )
+        strides.append(jump * along.in_source)
+        farthest[along] += (size - 1) * jump
+    if any(farthest[dim] >= dim.size for dim in dims):
+        return None
+    return View(source.buffer, offset, view.shape, tuple(strides))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,10 @@ ABSENT = object()
 
 def _same(a: Any, b: Any) -> bool:
     return a is b or (type(a) is type(b) and type(a) in (int, float, str, bytes) and a == b)
+
+
+def _flattened(mapping: Mapping[Any, Any]) -> list[Any]:
+    return [part for pair in mapping.items() for part in pair]
 
 
 class Snapshot:
@@ -42,10 +46,7 @@ class Snapshot:
             else:
                 (container.update if isinstance(container, set) else container.extend)(items)
 
-        is_dict = isinstance(container, dict)
-        self._add(
-            label, lambda: [part for pair in container.items() for part in pair] if is_dict else list(container), refill
-        )
+        self._add(label, lambda: _flattened(container) if isinstance(container, dict) else list(container), refill)
 
     def key(self, mapping: dict[str, Any], key: str, label: str) -> None:
         def write(before: list[Any]) -> Any:
@@ -60,9 +61,13 @@ class Snapshot:
             except (AttributeError, ValueError):  # an empty slot or cell
                 return [ABSENT]
 
-        self._add(
-            label, read, lambda before: delattr(owner, name) if before[0] is ABSENT else setattr(owner, name, before[0])
-        )
+        def write(before: list[Any]) -> None:
+            if before[0] is ABSENT:
+                delattr(owner, name)
+            else:
+                setattr(owner, name, before[0])
+
+        self._add(label, read, write)
 
     def namespace(self, cls: type, label: str) -> None:
         def write(before: list[Any]) -> None:
@@ -73,11 +78,10 @@ class Snapshot:
                 elif vars(cls).get(name, ABSENT) is not members[name]:
                     setattr(cls, name, members[name])
 
-        self._add(f"the class of {label}", lambda: [part for pair in vars(cls).items() for part in pair], write)
+        self._add(f"the class of {label}", lambda: _flattened(vars(cls)), write)
 
     def array(self, array: np.ndarray, label: str) -> None:
-        self._add(
-            label,
-            lambda: [array.tobytes()],
-            lambda before: np.copyto(array, np.frombuffer(before[0], array.dtype).reshape(array.shape)),
-        )
+        def write(before: list[Any]) -> None:
+            array[...] = np.frombuffer(before[0], array.dtype).reshape(array.shape)
+
+        self._add(label, lambda: [array.tobytes()], write)

@@ -16,7 +16,8 @@ from typing import Any
 from microtorch.compiler.program import Refusal
 
 _WITH_STATE = ("microtorch.nn.modules", "microtorch.optim", "microtorch.distributions")  # their objects have settings
-_BY_NAME = {"getattr", "hasattr", "setattr", "vars", "__dict__"}
+_STANDARD_LIBRARY = sysconfig.get_path("stdlib")
+_BY_NAME = {"getattr", "hasattr", "setattr", "vars", "__dict__", "attrgetter", "methodcaller"}
 
 
 class NewLine(Refusal):
@@ -33,10 +34,9 @@ def _author(filename: str, module: str) -> str:
     if module.partition(".")[0] == "microtorch" or module.startswith("namedtuple_"):
         return "microtorch state" if module.startswith(_WITH_STATE) else "microtorch"
     path = Path(filename)
-    standard = path.is_relative_to(sysconfig.get_path("stdlib")) and not {"site-packages", "dist-packages"} & set(
-        path.parts
-    )
-    return "foreign" if standard or filename.startswith("<frozen") or module.partition(".")[0] == "numpy" else "user"
+    is_installed = "site-packages" in path.parts or "dist-packages" in path.parts
+    is_standard = filename.startswith("<frozen") or (path.is_relative_to(_STANDARD_LIBRARY) and not is_installed)
+    return "foreign" if is_standard or module.partition(".")[0] == "numpy" else "user"
 
 
 class Watcher:
@@ -50,6 +50,7 @@ class Watcher:
         self.globals: dict[tuple[int, str], dict[str, Any]] = {}
         self.imports: set[str] = set()
         self.reads_any_attribute = False  # as with getattr(x, name)
+        self.compares_identities = False  # as with `a is b`
         self.open_classes: set[type] = set()  # classes of ours whose methods do that to `self`
 
     @contextlib.contextmanager
@@ -85,26 +86,30 @@ class Watcher:
                 gc.enable()
 
     def _note(self, frame: FrameType) -> None:
-        code = frame.f_code
-        is_users = author(code, frame.f_globals) == "user"
+        """Note what the frame's current line refers to."""
+        is_users = author(frame.f_code, frame.f_globals) == "user"
         if is_users:
-            self.user_code[id(code)] = code
-        for instruction in dis.get_instructions(code):
-            name, kind = instruction.argval, instruction.opname
-            if instruction.positions is None or instruction.positions.lineno != frame.f_lineno:
-                continue
-            if kind == "MATCH_CLASS" or (instruction.opcode in dis.hasname and name in _BY_NAME):
-                if is_users:
-                    self.reads_any_attribute = True
-                else:
-                    self.open_classes.add(type(frame.f_locals.get("self")))
-            if instruction.opcode not in dis.hasname:
-                continue
-            if kind.endswith(("_GLOBAL", "_NAME")) and kind != "IMPORT_NAME":
-                if is_users:
-                    self.globals[id(frame.f_globals), name] = frame.f_globals
-            elif kind == "IMPORT_NAME":
-                self.imports |= {name} if is_users else set()
-            else:
-                self.attributes.add(name)
-                self.user_attributes |= {name} if is_users else set()
+            self.user_code[id(frame.f_code)] = frame.f_code
+        for instruction in dis.get_instructions(frame.f_code):
+            if instruction.positions is not None and instruction.positions.lineno == frame.f_lineno:
+                name = instruction.argval if instruction.opcode in dis.hasname else None
+                (self._note_users if is_users else self._note_ours)(frame, instruction.opname, name)
+
+    def _note_users(self, frame: FrameType, operation: str, name: str | None) -> None:
+        self.reads_any_attribute |= operation == "MATCH_CLASS" or name in _BY_NAME
+        self.compares_identities |= operation == "IS_OP"
+        if name is None:
+            return
+        if operation == "IMPORT_NAME":
+            self.imports.add(name)
+        elif operation.endswith(("_GLOBAL", "_NAME")):
+            self.globals[id(frame.f_globals), name] = frame.f_globals
+        else:
+            self.attributes.add(name)
+            self.user_attributes.add(name)
+
+    def _note_ours(self, frame: FrameType, operation: str, name: str | None) -> None:
+        if operation == "MATCH_CLASS" or name in _BY_NAME:
+            self.open_classes.add(type(frame.f_locals.get("self")))
+        if name is not None and not operation.endswith(("_GLOBAL", "_NAME")):
+            self.attributes.add(name)

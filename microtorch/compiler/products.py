@@ -1,0 +1,46 @@
+"""Recording matrix products. A small one becomes loops, which fuse with their neighbours; BLAS gets the rest."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from microtorch.compiler.program import Step
+from microtorch.compiler.proxies import Traced
+
+_MOST_UNROLLED = 4  # a product with so few terms, or results, is written out
+_MOST_LOOPED = 2**16  # multiplications, in a product with a vector
+
+
+def matmul(a: Traced, b: Traced) -> Traced:
+    """`a @ b`."""
+    value = np.asarray(np.matmul(a.value, b.value), order="C")
+    if value.dtype.kind != "f" or not (a.size and b.size and a.recorder.is_variable(a, b)):
+        return a.recorder.call(np.matmul, a, b)
+    left = (a if a.ndim > 1 else a[None]).astype(value.dtype, copy=False)
+    right = (b if b.ndim > 1 else b[:, None]).astype(value.dtype, copy=False)
+    result = _product(left, right).reshape(value.shape).disowned()
+    result.value[...] = value  # rounded as in an eager run
+    return result
+
+
+def _product(a: Traced, b: Traced) -> Traced:
+    recorder, (rows, terms), columns = a.recorder, a.shape[-2:], b.shape[-1]
+    if terms == 1 or max(terms, columns) <= _MOST_UNROLLED:
+        first, *others = (a[..., k : k + 1] * b[..., k : k + 1, :] for k in range(terms))
+        return sum(others, first).astype(a.dtype, "C", copy=False)
+    if a.ndim == b.ndim == 2 and rows * columns <= _MOST_UNROLLED:
+        entries = [(a[i] * b[:, j]).sum() for i in range(rows) for j in range(columns)]
+        return recorder.library.stack(entries).reshape(rows, columns)
+    if min(rows, columns) == 1 and max(a.size * columns, b.size * rows) <= _MOST_LOOPED:
+        return (a[..., None] * b[..., None, :, :]).sum(-2)
+    out = recorder.lift(np.asarray(np.matmul(a.value, b.value), order="C"), "temporary")
+    recorder.add(Step("matmul", out.place, [recorder.operand(_for_blas(one), None) for one in (a, b)], a.dtype))
+    return out
+
+
+def _for_blas(matrix: Traced) -> Traced:
+    """`matrix`, copied unless its rows or its columns lie together."""
+    rows, columns = matrix.shape[-2:]
+    down, across = (stride // matrix.itemsize for stride in matrix.strides[-2:])
+    lies_together = (across == 1 and down >= columns) or (down == 1 and across >= rows)
+    return matrix if min(rows, columns) > 1 and lies_together else matrix.copy()
