@@ -1,11 +1,12 @@
 """Ordinary programs are compiled, once and with no warning; and odd ones still give what eager gives."""
 
 import contextlib
+import copy
 import dataclasses
 import operator
 import subprocess
 import sys
-import types
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -60,7 +61,8 @@ class TinyGPT(nn.Module):
 
     def forward(self, tokens):
         rows, length = tokens.size()
-        assert length <= self.config.length, f"{length} is too long"
+        if length > self.config.length:
+            raise ValueError(f"{length} is too long")
         x = self.parts.tokens(tokens) + self.parts["places"](torch.arange(length, device=tokens.device))
         parts = self.parts.qkv(self.parts.norm(x)).split(self.config.width, dim=2)
         q, k, v = (part.view(rows, length, self.config.heads, -1).transpose(1, 2) for part in parts)
@@ -151,6 +153,7 @@ def test_repeated_negative_and_bad_indices(name):
 
 TWO_TENSORS = {
     "identity": lambda a, b: (a + 1 if a is b else a - b).detach(),
+    "set": lambda a, b: len({a, b}),
     "gradient": lambda a, b: torch.autograd.grad((a * b).sum(), a),
 }
 
@@ -167,6 +170,8 @@ def test_two_arguments_that_become_one(name):
 
 NUMBERS = {
     "type": lambda n: 1 if isinstance(n.item(), int) else 2,
+    "exact type": lambda n: type(n.item()) is int,
+    "abs": lambda n: (abs(n.item()), abs((n * -0.5).item())),
     "overflow": lambda n: n.item() * 2**61 + n.item(),
     "compare": lambda n: n.item() * 2**61 > 0,
     "negate": lambda n: -n.item() - 3,
@@ -182,13 +187,35 @@ def test_an_item_acts_as_a_python_number(name):
     both_ways(scenario)
 
 
-def test_attributes_that_are_read_by_operator():
+ONE = torch.ones(1)
+
+
+class Defaults:
+    scale = 1
+
+
+def settings_hiding(name):
+    settings = Defaults()
+    setattr(settings, name, 2)
+    return settings
+
+
+# A function, the arguments that it is compiled for, and others that look much the same
+LOOKALIKES = {
+    "attrgetter": (lambda a: operator.attrgetter("n")(a), [SimpleNamespace(n=1)], [SimpleNamespace(n=2)]),
+    "format": (lambda a: "{0.n}".format(a), [SimpleNamespace(n=1)], [SimpleNamespace(n=2)]),  # noqa: UP030, UP032
+    "class attribute": (lambda a: a.scale, [settings_hiding("other")], [settings_hiding("scale")]),
+    "same list": (lambda a, b: a is b, [[1], [1]], [[1]] * 2),
+    "storage": (lambda a, b: a.data_ptr() == b.data_ptr(), [torch.ones(1), torch.ones(1)], [ONE, ONE[:]]),
+}
+
+
+@pytest.mark.parametrize("name", LOOKALIKES)
+def test_arguments_that_differ_in_a_small_way(name):
     def scenario(wrap):
-        settings, results = types.SimpleNamespace(scale=1), []
-        function = wrap(lambda x: x * operator.attrgetter("scale")(settings))
-        for settings.scale in (1, 1, 1, 1, 1, 2):
-            results.append(function(torch.ones(2)))
-        return results
+        function, usual, other = LOOKALIKES[name]
+        function = wrap(function)
+        return [function(*copy.deepcopy(usual)) for _ in range(6)], function(*other)
 
     both_ways(scenario)
 

@@ -59,6 +59,12 @@ class Conditions:
         """Miss unless the expression `source` gives the very object `value`."""
         self.require(f"{source} is {self.constant(value)}", label)
 
+    def require_distinct(self, names: list[str], label: str) -> None:
+        """Miss if two of these variables hold the same object."""
+        if len(names) > 1:
+            identities = ", ".join(f"id({name})" for name in names)
+            self.require(f"len({{{identities}}}) == {len(names)}", label)
+
     def function(self, body: list[str]) -> Callable[[Any, Any], Any]:
         """A function of `args` and `kwargs` that checks the conditions, and then runs the lines in `body`."""
         miss = self.constant(Miss("what it reads keeps changing"))

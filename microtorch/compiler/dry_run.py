@@ -78,6 +78,8 @@ class DryRun:
             watchers.clear()
         if Refusal.count != refusals:
             raise Refusal("it catches every exception, even the compiler's")
+        if self.recorder.has_items and any(name == "type" for _, name in guards.watcher.globals):
+            raise Refusal("it uses type(), which could tell a number from its stand-in")
         if changed or switched:
             raise Changed(f"it changes {changed or 'a global setting'}")
 

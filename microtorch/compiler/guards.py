@@ -24,7 +24,7 @@ from microtorch.arrays import devices
 from microtorch.compiler import kinds
 from microtorch.compiler.conditions import Conditions
 from microtorch.compiler.program import Refusal
-from microtorch.compiler.snapshot import Snapshot
+from microtorch.compiler.snapshot import ABSENT, Snapshot
 from microtorch.compiler.watching import Watcher, author
 from microtorch.engine.graph import Op
 from microtorch.nn import Module, Parameter
@@ -33,6 +33,7 @@ from microtorch.tensors import Tensor
 
 _LARGEST_ARRAY = 2**20  # bytes that we will compare at each call
 _LEAVES_ARRAY = {"tofile", "dump", "ctypes", "base"}  # these attributes reach beyond an array's own values
+_ABOUT_STORAGE = {"data_ptr", "storage_offset", "_base", "_version"}  # a stand-in would answer for itself
 _MODULE_TABLES = ("_children", "_forward_hooks", "_forward_pre_hooks")  # always dicts, and mostly empty
 
 
@@ -65,6 +66,11 @@ class Guards(Conditions):
         for name in watcher.imports:
             if not kinds.is_trusted_module(name):
                 raise Refusal(f"it imports {name}")
+        if asked := _ABOUT_STORAGE & watcher.user_attributes:
+            raise Refusal(f"it reads {min(asked)}")
+        if watcher.compares_identities:
+            objects = [name for name, value in self._seen.values() if type(value) is not tuple]
+            self.require_distinct(objects, "which objects are the same")
 
     def variable_of(self, value: Any) -> str | None:
         """The variable that holds `value`, if the walk has met it."""
@@ -276,6 +282,10 @@ class Guards(Conditions):
             return
         self.snapshot.container(own, label)
         self.require(f"len({name}.__dict__) == {len(own)}", label)
+        for attribute in self.watcher.user_attributes - own.keys():
+            inherited = inspect.getattr_static(type(value), attribute, ABSENT)
+            if inherited is not ABSENT and not hasattr(type(inherited), "__get__"):  # data that it could come to hide
+                self.require(f"{attribute!r} not in {name}.__dict__", f"{label}.{attribute}")
         for attribute, member in own.items():
             if isinstance(value, Module) and attribute in _MODULE_TABLES and not member:
                 self.snapshot.container(member, label)

@@ -86,17 +86,13 @@ class Inputs:
             self.guards.require(f"not {constant(_overlap)}({all_changed}, {all_used})", "which tensors share memory")
 
     def _guard_identities(self) -> None:
-        """Two tensors must stay two, wherever gradients or an `is` could tell."""
-        guards = self.guards
-        distinct = [
-            found
-            for key, found in guards.tensors.items()
-            if not isinstance(found.tensor, Parameter)  # each of those is known to be itself
-            and (found.tensor.requires_grad or key in self.trace.grads_set or guards.watcher.compares_identities)
+        """Two tensors must stay two, wherever gradients could tell. Each Parameter is known to be itself."""
+        names = [
+            found.variable
+            for key, found in self.guards.tensors.items()
+            if not isinstance(found.tensor, Parameter) and (found.tensor.requires_grad or key in self.trace.grads_set)
         ]
-        if len(distinct) > 1:
-            names = ", ".join(found.variable for found in distinct)
-            guards.require(f"len(set(map(id, ({names})))) == {len(distinct)}", "which tensors are the same")
+        self.guards.require_distinct(names, "which tensors are the same")
 
     def place(self) -> None:
         """Give each input's buffer its memory."""

@@ -150,6 +150,7 @@ class Traced(devices.Proxy, np.lib.mixins.NDArrayOperatorsMixin):
             return self.value.item()
         if self.dtype.kind == "b":
             return bool(self)
+        self.recorder.has_items = True
         return Number(self.reshape(()).astype(np.float64 if self.dtype.kind == "f" else np.int64))
 
     def tolist(self) -> Any:
@@ -237,6 +238,9 @@ class Number:
 
     def __repr__(self) -> str:
         return repr(self.known())
+
+    def __abs__(self) -> Any:
+        return Number(abs(self.array)) if isinstance(self, float) else abs(self.known())
 
     def __neg__(self) -> Number:
         return self * -1

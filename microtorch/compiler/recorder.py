@@ -34,6 +34,7 @@ class Recorder:
         self.frozen: dict[Buffer, Buffer] = {}  # a constant's values as the steps so far have seen them
         self.blank: set[Buffer] = set()  # from `empty`, and not yet written
         self.borrowed: set[Buffer] = set()  # copies of the user's NumPy arrays
+        self.has_items = False  # whether `.item()` has given a stand-in
         self.library = Library(self)
 
     def lift(self, array: Any, kind: str = "constant", name: str = "") -> Traced:

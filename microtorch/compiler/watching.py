@@ -17,7 +17,8 @@ from microtorch.compiler.program import Refusal
 
 _WITH_STATE = ("microtorch.nn.modules", "microtorch.optim", "microtorch.distributions")  # their objects have settings
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib")
-_BY_NAME = {"getattr", "hasattr", "setattr", "vars", "__dict__", "attrgetter", "methodcaller"}
+_BY_NAME = {"getattr", "hasattr", "setattr", "vars", "__dict__", "attrgetter", "methodcaller", "format", "format_map"}
+_BY_IDENTITY = {"IS_OP", "BUILD_SET", "SET_ADD", "BUILD_MAP", "MAP_ADD"}  # a tensor's hash is its identity
 
 
 class NewLine(Refusal):
@@ -97,7 +98,7 @@ class Watcher:
 
     def _note_users(self, frame: FrameType, operation: str, name: str | None) -> None:
         self.reads_any_attribute |= operation == "MATCH_CLASS" or name in _BY_NAME
-        self.compares_identities |= operation == "IS_OP"
+        self.compares_identities |= operation in _BY_IDENTITY or name in ("set", "frozenset")
         if name is None:
             return
         if operation == "IMPORT_NAME":
