@@ -95,7 +95,10 @@ def test_a_language_model_that_draws_its_own_batch(batching):
         return [step().item() for _ in range(6 if batching == "index" else 30)], model.state_dict()
 
     built, warned = both_ways(scenario)
-    assert (built, len(warned)) == ((1, 0) if batching == "index" else (0, 1))
+    if batching == "index":
+        assert (built, warned) == (1, [])
+    else:  # a slice's bounds are Python numbers, and these never repeat
+        assert len(warned) == 1 and "depends on tensor values" in warned[0]
 
 
 def test_a_gan_step():
