@@ -166,7 +166,7 @@ def reading(kind):
     def with_default(x, scale=1.0):
         return x * scale
 
-    settings, name = Settings(), "scale"
+    settings, name, twin = Settings(), "scale", copy.deepcopy(holder)
     return {
         "global": (lambda x: x * SCALE, lambda v: globals().update(SCALE=v)),
         "cell": (lambda x: (x * math.exp(cell) * np.pi).sum() / np.sqrt(2), set_cell),
@@ -180,6 +180,8 @@ def reading(kind):
         "class": (lambda x: x * settings.doubled, lambda v: setattr(Settings, "scale", v)),
         "shadowed": (lambda x: x * settings.scale, lambda v: setattr(settings, "scale", v)),
         "by name": (lambda x: x * getattr(settings, name), lambda v: setattr(settings, name, v)),
+        "compared": (lambda x: x * (holder == twin), lambda v: holder.inner["k"].append(v)),
+        "printed": (lambda x: x * len(str(holder)), lambda v: holder.inner["k"].append(v)),
         "absent": (lambda x: x * getattr(holder, name, 1.0), lambda v: setattr(holder, name, v)),
         "default": (with_default, lambda v: setattr(with_default, "__defaults__", (v,))),
         "decorated": (torch.no_grad()(lambda x: x * cell), set_cell),
@@ -188,7 +190,7 @@ def reading(kind):
 
 READINGS = [
     "global", "cell", "tensor", "array", "array element", "list", "nested", "slot", "module", "class", "shadowed",
-    "by name", "absent", "default", "decorated",
+    "by name", "compared", "printed", "absent", "default", "decorated",
 ]  # fmt: skip
 
 

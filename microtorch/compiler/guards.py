@@ -9,6 +9,7 @@ Throughout, `source` is an expression that gives the value at each call, `name` 
 
 from __future__ import annotations
 
+import argparse
 import builtins
 import enum
 import functools
@@ -58,11 +59,16 @@ class Guards(Conditions):
         self._seen: dict[int, tuple[str, Any]] = {}  # holding each value stops another from taking its id
         self._parameter_groups: set[int] = set()
         self._code: set[int] = set()
+        self._namespaces: list[tuple[Any, str, str]] = []
         self._container(args, "args", "args")
         self._container(kwargs, "kwargs", "kwargs")
         self.walk(function, self.constant(function), getattr(function, "__name__", "model"))
         for (_, name), scope in list(watcher.globals.items()):
             self._global(scope, name)
+        if len(self._namespaces) > 1 or watcher.makes_text:
+            # Comparing or printing a namespace reads all its attributes, with no line that names them.
+            for namespace in self._namespaces:
+                self._attributes(*namespace, is_open=True)
         for name in watcher.imports:
             if not kinds.is_trusted_module(name):
                 raise Refusal(f"it imports {name}")
@@ -267,6 +273,8 @@ class Guards(Conditions):
         if id(cls) not in self._seen:
             self._seen[id(cls)] = self.constant(cls), cls
             self._class(cls, label)
+        if isinstance(value, (types.SimpleNamespace, argparse.Namespace)):
+            self._namespaces.append((value, name, label))
         if isinstance(value, Optimizer):
             self._parameter_groups.update(map(id, value.param_groups))
         if isinstance(value, kinds.CONTAINERS):

@@ -50,6 +50,7 @@ class Watcher:
         self.user_attributes: set[str] = set()
         self.globals: dict[tuple[int, str], dict[str, Any]] = {}
         self.imports: set[str] = set()
+        self.makes_text = False
         self.reads_any_attribute = False  # as with getattr(x, name)
         self.compares_identities = False  # as with `a is b`
         self.open_classes: set[type] = set()  # classes of ours whose methods do that to `self`
@@ -98,6 +99,7 @@ class Watcher:
 
     def _note_users(self, frame: FrameType, operation: str, name: str | None) -> None:
         self.reads_any_attribute |= operation == "MATCH_CLASS" or name in _BY_NAME
+        self.makes_text |= operation.startswith("FORMAT_") or name == "str"
         self.compares_identities |= operation in _BY_IDENTITY or name in ("set", "frozenset")
         if name is None:
             return
