@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from microtorch.arrays import Array, devices, dtypes, errors, memory, shapes
+from microtorch.arrays import Array, devices, dtypes, errors, kernels, memory, shapes
 from microtorch.arrays.devices import DeviceLike
 from microtorch.arrays.quiet import quiet
 from microtorch.engine.tensor_base import TensorBase, wrap
@@ -174,6 +174,8 @@ def full_like(
     input: Tensor, fill_value: Any, *, dtype: DType = None, device: DeviceLike = None, requires_grad: bool = False
 ) -> Tensor:
     """`full`, with the shape, dtype and device of `input`."""
+    if dtype is None and device is None and type(fill_value) is int and fill_value in (0, 1) and is_tensor(input):
+        return leaf(kernels.full(input._array, input._array.shape, fill_value), None, requires_grad)  # always fits
     options = like(input, dtype, device, requires_grad)
     return full(input._array.shape, fill_value, **options)
 

@@ -119,25 +119,21 @@ def matmul(a: Array, b: Array) -> Array:
     return a.reshape(math.prod(a.shape[:-1]), a.shape[-1]).dot(b).reshape(a.shape[:-1] + b.shape[1:])
 
 
-def maximum(array: Array, number: float) -> Array:
-    """`np.maximum(array, number)`, which NumPy vectorises only between two arrays."""
-    return _against_filled(np.maximum, array, number)
+def _against_number(ufunc: np.ufunc) -> Callable[[Array, float], Array]:
+    """`ufunc(array, number)`, for a ufunc that NumPy vectorises only between two arrays."""
+
+    def apply(array: Array, number: float) -> Array:
+        if type(array) is not np.ndarray or type(number) not in (int, float) or not array.flags.c_contiguous:
+            return ufunc(array, number)
+        if array.size <= _LARGEST_CACHED:
+            return ufunc(array, _filled(array.shape, number, array.dtype))
+        result = np.full(array.shape, number, array.dtype)
+        return ufunc(array, result, out=result)
+
+    return apply
 
 
-def minimum(array: Array, number: float) -> Array:
-    """`np.minimum(array, number)`, which NumPy vectorises only between two arrays."""
-    return _against_filled(np.minimum, array, number)
-
-
-def _against_filled(ufunc: np.ufunc, array: Array, number: float) -> Array:
-    if type(array) is not np.ndarray or type(number) not in (int, float) or not array.flags.c_contiguous:
-        return ufunc(array, number)
-    if array.size <= _LARGEST_CACHED:
-        return ufunc(array, _filled(array.shape, number, array.dtype))
-    result = np.full(array.shape, number, array.dtype)
-    return ufunc(array, result, out=result)
-
-
+maximum, minimum = _against_number(np.maximum), _against_number(np.minimum)
 _filled = functools.lru_cache(maxsize=64)(np.full)
 
 

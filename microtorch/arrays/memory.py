@@ -40,6 +40,11 @@ def address(array: Array) -> int:
     return int(array.ctypes.data if isinstance(array, np.ndarray) else array.data.ptr)
 
 
+def same_start(array: Array, other: Array) -> bool:
+    """Whether two arrays begin at one address. That is quick to see if `other` is `disowned(array)`."""
+    return (type(other.base) is memoryview and other.base.obj is array) or address(array) == address(other)
+
+
 def keep_freed_memory() -> None:
     """Stop the C library from handing a training step's arrays back to the system, only to fault them in again.
 

@@ -69,8 +69,8 @@ def grad(
 
 
 def _seeds(outputs: Tensors, grads: Gradients) -> list[tuple[Node, Any]]:
-    if grads is None and isinstance(outputs, TensorBase):
-        return [_seed(outputs, None)]
+    if isinstance(outputs, TensorBase) and (grads is None or isinstance(grads, TensorBase)):
+        return [_seed(outputs, grads)]
     outputs = _listed(outputs)
     given = [None] * len(outputs) if grads is None else _listed(grads)
     if len(given) != len(outputs):

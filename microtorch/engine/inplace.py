@@ -32,8 +32,8 @@ _OVERWRITE = Op("copy_slices")
 
 def edit(tensor: TensorBase) -> Array:
     """The array of `tensor`, for an unrecorded change such as an optimizer's step."""
-    versions.stamp(tensor._array)
-    return tensor._array
+    versions.stamp(array := tensor._array)
+    return array
 
 
 class Overwrite(Node):
@@ -86,8 +86,7 @@ def _index_in_base(view: Array, index: tuple[Any, ...], base: Array) -> tuple[An
 
 def update(target: Tensor, function: Callable[..., Tensor], *args: Any, **kwargs: Any) -> Tensor:
     """Compute `function(target, ...)` and write the result over `target`."""
-    operands = [arg for arg in (target, *args, *kwargs.values()) if isinstance(arg, TensorBase)]
-    if not (is_recording() and any(operand.requires_grad for operand in operands)):
+    if not (is_recording() and _any_requires_grad(target, *args, *kwargs.values())):
         _write(target, EVERYTHING, _checked(function(target, *args, **kwargs), target)._array)
         return target
 
@@ -108,6 +107,13 @@ def update(target: Tensor, function: Callable[..., Tensor], *args: Any, **kwargs
         _write(target, EVERYTHING, result._array)
         _adopt(target, node, result._array)
     return target
+
+
+def _any_requires_grad(*values: Any) -> bool:
+    for value in values:  # noqa: SIM110  (a generator would cost more than the op)
+        if isinstance(value, TensorBase) and value._current_node() is not None:
+            return True
+    return False
 
 
 def _adopt(target: TensorBase, node: Node, result: Array) -> None:

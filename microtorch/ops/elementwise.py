@@ -57,7 +57,7 @@ def relu(input: Array) -> Array:
 # Its zero rule keeps a relu network's gradient connected to the input, so that a second derivative is 0, not an error.
 @op(incoming=lambda grad, y: _relu_backward(grad, y), y=lambda grad: _flat(grad))
 def _relu_backward(incoming: Array, y: Array) -> Array:
-    return kernels.zero_unless(incoming, y != 0)
+    return kernels.zero_unless(incoming, y.astype(bool))
 
 
 @op(input=lambda grad, out: grad / (2 * out))

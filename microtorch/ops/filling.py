@@ -51,7 +51,7 @@ def replace_data(tensor: Tensor, data: Any) -> None:
         raise errors.not_a_tensor("assigning .data", data)
     old, new, node = tensor._array, data._array, tensor._current_node()
     same_kind = (old.shape, old.dtype, type(old)) == (new.shape, new.dtype, type(new))
-    if same_kind and old.strides == new.strides and memory.address(old) == memory.address(new):
+    if same_kind and old.strides == new.strides and memory.same_start(old, new):
         return  # as in `x.data -= y`
     if node is not None and new.dtype.kind != "f":
         raise RuntimeError(f"the .data of a tensor that requires gradients must be floating-point, not {new.dtype}")

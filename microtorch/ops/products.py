@@ -55,7 +55,9 @@ def product(a: Array, b: Array) -> Array:
 
 def outer_sum(a: Array, b: Array) -> Array:
     """`a.T @ b` with all leading dimensions as rows: one product that also sums over the batch."""
-    return product(a.T, b) if a.ndim == 2 else product(rows(a).T, rows(b))
+    if a.ndim != 2:
+        a, b = rows(a), rows(b)
+    return a.T.dot(b) if type(a) is ndarray else matmul(a.T, b)
 
 
 @composite

@@ -27,7 +27,7 @@ def linear(input: Array, weight: Array, bias: Array = None) -> Array:
             f"linear: shapes {list(input.shape)} and {list(weight.shape)} (transposed) cannot be multiplied: "
             "the input's last dimension must equal the layer's in_features"
         )
-    out = kernels.matmul(input, weight.T)
+    out = input.dot(weight.T) if input.ndim == 2 else kernels.matmul(input, weight.T)
     if bias is not None:
         out += bias
     return out

@@ -41,9 +41,14 @@ def _per_element(grad: Array, reduction: str, losses: Array) -> Array:
     return grad / (array_of(losses).size or 1) if reduction == "mean" else grad
 
 
+def _squared_error_gradient(grad: Array, input: Array, target: Array, reduction: str) -> Array:
+    error = input - target
+    return error * (2 * _per_element(grad, reduction, error))
+
+
 @op(
-    input=lambda grad, input, target, reduction: _squared_error_slope(grad, input - target, reduction),
-    target=lambda grad, input, target, reduction: _squared_error_slope(grad, target - input, reduction),
+    input=_squared_error_gradient,
+    target=lambda grad, input, target, reduction: _squared_error_gradient(grad, target, input, reduction),
 )
 def _mse_loss(input: Array, target: Array, reduction: str) -> Array:
     input, target = dtypes.promote(input, target)
@@ -52,10 +57,6 @@ def _mse_loss(input: Array, target: Array, reduction: str) -> Array:
         return reduced(error * error, reduction)
     total = kernels.sum_of_squares(error)
     return total / error.size if reduction == "mean" else total
-
-
-def _squared_error_slope(grad: Array, error: Array, reduction: str) -> Array:
-    return error * (2 * _per_element(grad, reduction, error))
 
 
 def mse_loss(
