@@ -116,7 +116,7 @@ def any(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
 
 @op()
 def _count_nonzero(input: Array, axes: Shape) -> Array:
-    return kernels.total(input != 0, axes)
+    return kernels.total(input.astype(bool), axes)
 
 
 @composite

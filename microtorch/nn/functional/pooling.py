@@ -78,12 +78,10 @@ def avg_pool2d(
     layout = _layout("avg_pool2d", 2, input, kernel_size, stride, padding, 1, ceil_mode)
     if divisor_override == 0:
         raise RuntimeError("avg_pool2d: divisor_override must not be zero")
-    if (
-        layout.stride == layout.kernel
-        and layout.space == layout.padded
-        and not any(map(operator.mod, layout.space, layout.kernel))
-    ):
-        return laid_out_like(input, _tile_sums(input, layout.counts) / (divisor_override or math.prod(layout.kernel)))
+    if layout.stride == layout.kernel and layout.space == layout.padded:
+        covered = tuple(map(operator.mul, layout.counts, layout.kernel))
+        tiles = input if covered == layout.space else input[..., : covered[0], : covered[1]]
+        return laid_out_like(input, _tile_sums(tiles, layout.counts) / (divisor_override or math.prod(layout.kernel)))
     planes = input.reshape(math.prod(input.shape[:-2]), 1, *layout.space)
     if layout.after != layout.before:
         planes = pad(planes, (0, layout.after[1] - layout.before[1], 0, layout.after[0] - layout.before[0]))
