@@ -38,9 +38,8 @@ def changed(rule, change):
 def plain_rule(op, at):
     def tamper(change):
         position, rule, *rest = op.rules[at]
-        return mock.patch.object(
-            op, "rules", [*op.rules[:at], (position, changed(rule, change), *rest), *op.rules[at + 1 :]]
-        )
+        broken = Op(op.name, [*op.rules[:at], (position, changed(rule, change), *rest), *op.rules[at + 1 :]])
+        return mock.patch.multiple(op, rules=broken.rules, picks=broken.picks)
 
     return tamper
 
