@@ -56,8 +56,9 @@ def draw_chart(ratios: dict[str, tuple[float, float]], path: str) -> None:
 
     figure = Figure((8, 1 + 0.27 * len(ratios)), layout="constrained")
     axes, (reached, targets) = figure.subplots(), zip(*ratios.values())
-    bars = axes.barh(list(ratios), [ratio - 1 for ratio in reached], left=1, color="#4c9ac9")
-    axes.bar_label(bars, [f"{ratio:.2f}" for ratio in reached], padding=3, fontsize=8)
+    axes.barh(list(ratios), [ratio - 1 for ratio in reached], left=1, color="#4c9ac9")
+    for row, ratio in enumerate(reached):
+        axes.text(0.53, row, f"{ratio:.2f}", va="center", fontsize=9)
     axes.plot(targets, list(ratios), "|", color="#c0392b", markersize=12, label="target")
     axes.axvline(1, color="black", linewidth=0.8)
     axes.set(xscale="log", xlabel="speed, as a multiple of PyTorch's", ylim=(len(ratios) - 0.4, -0.6))
