@@ -21,7 +21,8 @@ def offered(namespace):
     """The public names of a module or class, without the modules and helpers that it merely imports."""
     names = getattr(namespace, "__all__", None) or [name for name in dir(namespace) if not name.startswith("_")]
     found = {name: getattr(namespace, name) for name in names}
-    return {name: value for name, value in found.items() if not inspect.ismodule(value) and name != "annotations"}
+    imported = ("annotations", "TYPE_CHECKING")
+    return {name: value for name, value in found.items() if not inspect.ismodule(value) and name not in imported}
 
 
 @functools.cache
