@@ -9,6 +9,7 @@ import atexit
 import enum
 import importlib.util
 import sys
+import time
 from typing import Any
 
 import numpy as np
@@ -51,6 +52,7 @@ class _World:
             report(*exception)
             sys.stdout.flush()
             sys.stderr.flush()
+            time.sleep(1)  # an abort discards whatever output mpiexec has not yet passed on
             MPI.COMM_WORLD.Abort(1)
 
         if self.others:
