@@ -1,5 +1,6 @@
 """Shared set-up: devices, PyTorch as the reference, and repeatable property tests."""
 
+import importlib
 import os
 import subprocess
 import sys
@@ -15,13 +16,13 @@ os.environ["OPENBLAS_NUM_THREADS"] = os.environ["OMP_NUM_THREADS"] = "1"
 microtorch.set_num_threads(1)
 os.environ["MICROTORCH_CACHE_DIR"] = str(Path(__file__).parent.parent / ".pytest_cache" / "kernels")
 
-STANDIN = str(Path(__file__).parent / "standin")
 _ASK_CUPY = "import cupy, sys; sys.exit(not cupy.cuda.is_available())"
-HAS_GPU = subprocess.run([sys.executable, "-c", _ASK_CUPY], capture_output=True).returncode == 0
-if not HAS_GPU:
-    if os.environ.get("MICROTORCH_REQUIRE_GPU"):
-        raise pytest.UsageError("MICROTORCH_REQUIRE_GPU is set, but CuPy is missing or finds no GPU")
-    sys.path.insert(0, STANDIN)
+if subprocess.run([sys.executable, "-c", _ASK_CUPY], capture_output=True).returncode:
+    sys.path.insert(0, str(Path(__file__).parent / "standin"))
+# Imported before any test file, so that every test gets the CuPy that the header names.
+HAS_GPU = not hasattr(importlib.import_module("cupy"), "IS_STANDIN")
+if os.environ.get("MICROTORCH_REQUIRE_GPU") and not HAS_GPU:
+    raise pytest.UsageError("MICROTORCH_REQUIRE_GPU is set, but CuPy is missing or finds no GPU")
 
 hypothesis.settings.register_profile(
     "microtorch",

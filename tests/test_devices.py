@@ -1,8 +1,11 @@
 """Moving between the CPU and the GPU, and what happens when there is none."""
 
 import math
+import os
+import shutil
 import subprocess
 import sys
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -41,6 +44,17 @@ def test_cuda_without_a_driver_says_so(monkeypatch):
     assert not torch.cuda.is_available()
     with pytest.raises(RuntimeError, match="driver"):
         torch.zeros(1, device="cuda")
+
+
+def test_where_there_is_a_gpu_the_suite_does_not_use_the_standin(tmp_path):
+    tests = Path(__file__).parent
+    disguised = shutil.copytree(tests / "standin" / "cupy", tmp_path / "cupy") / "__init__.py"
+    disguised.write_text(disguised.read_text().replace("IS_STANDIN = True", ""))
+    # The chosen test skips unless it is given the stand-in.
+    command = [sys.executable, "-m", "pytest", tests / "test_standin.py", "-k", "counts_transfers"]
+    settings = {"MICROTORCH_REQUIRE_GPU": "1", "PYTHONPATH": os.pathsep.join([str(tmp_path), str(tests.parent)])}
+    printed = subprocess.check_output(command, text=True, env=os.environ | settings)
+    assert "a real GPU" in printed and "skipped" in printed and "passed" not in printed
 
 
 def test_every_way_to_the_gpu_and_back():

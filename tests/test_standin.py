@@ -1,20 +1,19 @@
-"""The CuPy stand-in computes what NumPy does, and refuses what CuPy refuses."""
+"""The CuPy stand-in computes what NumPy does, and refuses what CuPy refuses.
+
+On a GPU these tests run on CuPy itself, and so show whether the stand-in is true to it.
+"""
 
 import copy
 import gc
 import pickle
-import sys
 import weakref
-from pathlib import Path
 
+import cupy
 import numpy as np
 import pytest
 
-sys.path.insert(0, str(Path(__file__).parent / "standin"))
-import cupy
-
-pytestmark = pytest.mark.skipif(not getattr(cupy, "IS_STANDIN", False), reason="real CuPy is already imported")
-
+IS_STANDIN = hasattr(cupy, "IS_STANDIN")
+standin_only = pytest.mark.skipif(not IS_STANDIN, reason="the stand-in does this, and CuPy need not")
 HOST = np.array([[3, 1, 2], [6, 5, 4]], np.float32)
 INDEX = np.array([1, 0])
 
@@ -55,31 +54,40 @@ def i():
 def test_matches_numpy(expression, x, i):
     result = run(expression, x, i)
     assert type(result) is cupy.ndarray
-    np.testing.assert_array_equal(result.get(), np.asarray(run(expression, HOST, INDEX)), strict=True)
+    rounding = 0 if IS_STANDIN else 1e-5  # a GPU has its own `tanh` and `qr`
+    np.testing.assert_allclose(result.get(), np.asarray(run(expression, HOST, INDEX)), rounding, strict=True)
 
 
 REFUSED = {
-    TypeError: """np.asarray(x); x + host; host + x; x * np.array(2.0); x + [1]; np.where(x > 0, x, host); cupy.sum([1])
+    TypeError: """np.asarray(x); x + host; host + x; x * np.array(2.0); x + [1]; np.where(x > 0, x, host)
         np.concatenate([x, host]); x.dot(host.T); np.add(x, 1, where=True); np.add(x, 1, out=host.copy()); hash(x)
-        np.add.reduce(x, initial=0); np.max(x, where=True); x.take(i, mode="clip"); x.reshape(6, copy=False); x.item(0)
+        np.add.reduce(x, initial=0); np.max(x, where=True); x.take(i, mode="clip"); x.item(0)
         x.astype(int, casting="safe"); np.einsum("ij", x, out=x); np.clip(x, min=0); np.unstack(x); np.vecdot(x, x)
         np.add.at(x, (i, i), 1); np.add.at(x, [0], 1); np.add.at(x > 0, i, True); np.subtract.at(x, i, 1); range(i[0])
         np.ascontiguousarray(x); np.lib.stride_tricks.as_strided(x); np.zeros_like(x, device="cpu"); np.split(x, i)
         np.count_nonzero(x, keepdims=True); np.take_along_axis(x, i[None]); x.set(host.astype(int))
-        np.ones(2, like=x); np.full(2, 1, like=x); np.eye(2, like=x)""",
-    RuntimeError: "x[1].__setitem__(..., x.ravel()[2:5]); x.__setitem__(i, x); np.argpartition(x * np.nan, 1)",
+        np.ones(2, like=x); np.full(2, 1, like=x); np.eye(2, like=x); cupy.from_dlpack(host)""",
     NotImplementedError: "np.maximum.reduce(x); np.maximum.accumulate(x); np.multiply.at(x, i, 2)",
     AttributeError: "cupy.errstate; x.flags.writeable; x.setflags; x.ctypes; x.__array_interface__",
-    ValueError: """np.sort(x, kind="quicksort"); np.pad(x, 1, "median"); x.__setitem__(..., host); cupy.array(["a"])
-        np.from_dlpack(x)""",
+    ValueError: """np.sort(x, kind="quicksort"); np.pad(x, 1, "median"); x.__setitem__(..., host); cupy.array(["a"])""",
     IndexError: "x[2]; x[i, 3]; x[i, i, i]; x[x]; x[:0][i]",
-    BufferError: "cupy.from_dlpack(host)",
+}
+# CuPy gives an undefined result, accepts it only in later versions, or fails by accident.
+REFUSED_BY_THE_STANDIN = {
+    RuntimeError: "x[1].__setitem__(..., x.ravel()[2:5]); x.__setitem__(i, x); np.argpartition(x * np.nan, 1)",
+    TypeError: "x.reshape(6, copy=False); cupy.sum([1])",
+    ValueError: "np.from_dlpack(x)",
 }
 
 
 @pytest.mark.parametrize(
     ("error", "expression"),
-    [(error, case.strip()) for error, cases in REFUSED.items() for case in cases.replace("\n", ";").split(";")],
+    [
+        pytest.param(error, case.strip(), marks=marks)
+        for table, marks in ((REFUSED, ()), (REFUSED_BY_THE_STANDIN, standin_only))
+        for error, cases in table.items()
+        for case in cases.replace("\n", ";").split(";")
+    ],
 )
 def test_refuses(error, expression, x, i):
     with pytest.raises(error):
@@ -142,6 +150,7 @@ def test_copies_and_sharing(x):
     assert shared.tolist() == (HOST + 1).tolist()
 
 
+@standin_only
 @pytest.mark.parametrize(
     ("expression", "to_host", "to_device"),
     [

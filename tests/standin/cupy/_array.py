@@ -292,7 +292,7 @@ def asnumpy(a, stream=None, order="C"):
 def from_dlpack(array):
     """Share the memory of an object that is on the device already."""
     if array.__dlpack_device__() != DLPACK_CUDA:
-        raise BufferError("CPU arrays cannot be directly imported to CuPy: use cupy.array")
+        raise TypeError("CPU arrays cannot be directly imported to CuPy: use cupy.array")
     return alias(array.__dlpack__().device_array)
 
 
