@@ -1,35 +1,39 @@
 """Two MPI ranks on this machine."""
 
 import itertools
+import os
 import shutil
 import subprocess
 import sys
 from pathlib import Path
 
+import cupy
 import pytest
 
 import microtorch
 
 MPIEXEC = shutil.which("mpiexec", path=Path(sys.executable).parent) or shutil.which("mpiexec")
 needs_mpi = pytest.mark.skipif(not MPIEXEC or not microtorch.distributed.is_available(), reason="MPI is not installed")
+# The ranks must find the CuPy that this process has, which may be the stand-in.
+PATH = [os.environ.get("PYTHONPATH"), str(Path(cupy.__file__).parents[1])]
+ENVIRONMENT = os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, PATH))}
 START = """
 import sys, torch, torch.distributed as dist
 from torch import nn
 from torch.nn.parallel import DistributedDataParallel
 dist.init_process_group("gloo")
-rank, size = dist.get_rank(), dist.get_world_size()
+rank, size, device = dist.get_rank(), dist.get_world_size(), sys.argv[2]
 """
 
 
 def launch(ranks, *command):
-    return subprocess.run(
-        [MPIEXEC, "-n", str(ranks), sys.executable, *command], capture_output=True, text=True, timeout=60
-    )
+    command = [MPIEXEC, "-n", str(ranks), sys.executable, *command]
+    return subprocess.run(command, capture_output=True, text=True, timeout=60, env=ENVIRONMENT)
 
 
-def run(tmp_path, code, ranks=2):
+def run(tmp_path, code, ranks=2, device="cpu"):
     (tmp_path / "script.py").write_text(START + code)
-    return launch(ranks, "-m", "microtorch", tmp_path / "script.py", tmp_path)
+    return launch(ranks, "-m", "microtorch", tmp_path / "script.py", tmp_path, device)
 
 
 TRAINING = """
@@ -42,7 +46,7 @@ class Net(nn.Module):
         return self.body(x)
 
 torch.manual_seed(rank)  # the ranks must end up with the first one's start
-model = DistributedDataParallel(Net())
+model = DistributedDataParallel(Net().to(device))
 torch.manual_seed(9)
 data = torch.utils.data.TensorDataset(torch.randn(32, 3), torch.randn(32, 1))
 sampler, optimizer = torch.utils.data.DistributedSampler(data), torch.optim.AdamW(model.parameters(), 0.01)
@@ -51,7 +55,7 @@ for epoch in range(3):
     sampler.set_epoch(epoch)
     for x, y in torch.utils.data.DataLoader(data, 8 // size, sampler=sampler):
         optimizer.zero_grad()
-        nn.functional.mse_loss(model(x), y).backward()
+        nn.functional.mse_loss(model(x.to(device)), y.to(device)).backward()
         optimizer.step()
 assert dist._world.finished - before == 12 and model.module.unused.weight.grad is None  # one reduction a step
 torch.save(model.state_dict(), f"{sys.argv[1]}/{rank} of {size}.pt")
@@ -59,36 +63,37 @@ torch.save(model.state_dict(), f"{sys.argv[1]}/{rank} of {size}.pt")
 
 
 @needs_mpi
-def test_two_ranks_reach_the_weights_of_one_process_on_the_whole_batch(tmp_path):
+def test_two_ranks_reach_the_weights_of_one_process_on_the_whole_batch(tmp_path, device):
     for ranks in (1, 2):
-        result = run(tmp_path, TRAINING, ranks)
+        result = run(tmp_path, TRAINING, ranks, device)
         assert (result.returncode, result.stderr) == (0, "")
     alone, first, second = (microtorch.load(tmp_path / f"{name}.pt") for name in ("0 of 1", "0 of 2", "1 of 2"))
     microtorch.testing.assert_close(first, second, rtol=0, atol=0)
     microtorch.testing.assert_close(first, alone)
+    assert all(value.device.type == device for value in first.values())
     microtorch.manual_seed(0)
-    assert not microtorch.allclose(alone["module.body.0.weight"], microtorch.nn.Linear(3, 5).weight, atol=0.01)
+    assert not microtorch.allclose(alone["module.body.0.weight"].cpu(), microtorch.nn.Linear(3, 5).weight, atol=0.01)
 
 
 @needs_mpi
-def test_collectives(tmp_path):
+def test_collectives(tmp_path, device):
     code = """
 for dtype in (torch.float16, torch.float32, torch.int64):
     for op, want in {"SUM": 5, "PRODUCT": 6, "MIN": 2, "MAX": 3}.items():
-        x = torch.full((2, 3), rank + 2, dtype=dtype).T
+        x = torch.full((2, 3), rank + 2, dtype=dtype, device=device).T
         dist.all_reduce(x, op=getattr(dist.ReduceOp, op))
         assert (x == want).all() and x.dtype is dtype
-flag = torch.tensor(rank == 1)
+flag = torch.tensor(rank == 1, device=device)
 dist.broadcast(flag, src=1)
 dist.barrier()
-norm = DistributedDataParallel(nn.BatchNorm1d(1))
+norm = DistributedDataParallel(nn.BatchNorm1d(1).to(device))
 for _ in range(2):
-    norm(torch.tensor([[0.0], [2.0 + 2 * rank]])).sum().backward()
+    norm(torch.tensor([[0.0], [2.0 + 2 * rank]], device=device)).sum().backward()
 assert flag and abs(norm.module.running_mean.item() - (0.19 + 0.1 * rank)) < 1e-6
 dist.destroy_process_group()
 assert not dist.is_initialized()
 """
-    result = run(tmp_path, code)
+    result = run(tmp_path, code, device=device)
     assert (result.returncode, result.stderr) == (0, "")
 
 

@@ -1,5 +1,9 @@
 """One-line corners of the API. Each gives PyTorch's result, or raises PyTorch's class of exception."""
 
+import functools
+import re
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 from both import Raised, assert_same, outcome
@@ -15,7 +19,7 @@ i // 2.0; i ** 0.5; 2.5 ** i; b / b; i.div(-2, rounding_mode="trunc"); i.sum(dty
 i.mean(dtype=torch.float32); i.prod(); i.relu(); i.abs(); torch.where(b, 1, 0.0); torch.where(b, 1, 0)
 torch.where(b, i, 0.5); torch.where(f, f, f); torch.equal(f, f.double()); torch.allclose(f, f.double()); i == 1.5
 f * True; b * 2; b + 1.5; torch.maximum(i, f[0, :2]); torch.stack([i, b]); i.type(torch.FloatTensor); f.type()
-f.type(torch.long); f.type_as(i); isinstance(f, torch.FloatTensor); f.to(i); f.to(float)
+b.relu(); f.type(torch.long); f.type_as(i); isinstance(f, torch.FloatTensor); f.to(i); f.to(float)
 """
 MAKING = """
 torch.tensor("a"); torch.tensor(["a"]); torch.tensor([[1], [1, 2]]); torch.tensor(None); torch.tensor({1})
@@ -94,6 +98,17 @@ torch.bernoulli(f); w.normal_()
 """
 GROUPS = (DTYPES, MAKING, SHAPES, INDEXING, PYTHON, GRADIENTS, LOSSES, RANDOM)
 EXPRESSIONS = [line.strip() for group in GROUPS for line in group.strip().replace("\n", ";").split(";")]
+# These mix a tensor with a NumPy array or name its device, so the GPU's outcome is rightly not the CPU's.
+CPU_ONLY = re.compile(r"\ba\b|np\.|\.numpy|\.device|\.type\(\)|isinstance")
+CASES = [
+    (line, device) for device in ("cpu", "cuda") for line in EXPRESSIONS if device == "cpu" or not CPU_ONLY.search(line)
+]
+
+
+def making_tensors_on_the_gpu(library):
+    factories = "tensor zeros ones full eye arange linspace logspace rand randint"
+    on_gpu = {name: functools.partial(getattr(library, name), device="cuda") for name in factories.split()}
+    return SimpleNamespace(**vars(library) | on_gpu)
 
 
 def scope(library):
@@ -129,8 +144,9 @@ def scope(library):
     return {"torch": library, "F": library.nn.functional, "np": np, **tools, **names}
 
 
-@pytest.mark.parametrize("expression", EXPRESSIONS)
-def test_expression(expression, torch):
-    want, got = (outcome(library, lambda lib=library: eval(expression, scope(lib))) for library in (torch, microtorch))
+@pytest.mark.parametrize(("expression", "device"), CASES)
+def test_expression(expression, device, torch):
+    ours = microtorch if device == "cpu" else making_tensors_on_the_gpu(microtorch)
+    want, got = (outcome(library, lambda lib=library: eval(expression, scope(lib))) for library in (torch, ours))
     assert not (isinstance(want, Raised) and want.kind in (NameError, SyntaxError))
     assert_same(got, want, rtol=2e-3 if "half" in expression else 1e-5)

@@ -17,18 +17,20 @@ image.sum((0, 2, 3)); F.batch_norm(image, None, None, row[:8], row[:8], True); x
 
 
 @pytest.mark.parametrize("expression", sweep.EXPRESSIONS + EXTRA.replace("\n", "; ").split("; "))
-def test_value_and_gradients(expression, torch, monkeypatch):
+def test_value_and_gradients(expression, device, torch, monkeypatch):
     monkeypatch.setitem(sweep.SIZES, "medium", (140, (37, 8, 20, 66), 0))
 
-    def run(library):
+    def run(library, device="cpu"):
         scope = sweep.operands(library.__name__, "medium")
+        scope |= {name: value.to(device) for name, value in scope.items() if library.is_tensor(value)}
         leaves = {name: scope[name].detach().double().requires_grad_() for name in ("x", "y", "row", "image", "kernel")}
         with library.no_grad():
-            leaves["x"] += library.rand(140, 140, dtype=library.float64) * 1e-4  # no ties
+            leaves["x"] += library.rand(140, 140, dtype=library.float64, device=device) * 1e-4  # no ties
         result = eval(expression, scope | leaves)
         out = result[0] if isinstance(result, tuple) else result
         if getattr(out, "requires_grad", False):
-            out.backward(library.rand(out.shape, dtype=out.dtype))
+            out.backward(library.rand(out.shape, dtype=out.dtype, device=device))
         return result, [leaf.detach() * 0 if leaf.grad is None else leaf.grad for leaf in leaves.values()]
 
-    assert_same(outcome(microtorch, lambda: run(microtorch)), outcome(torch, lambda: run(torch)), rtol=1e-7, atol=1e-9)
+    got, want = outcome(microtorch, lambda: run(microtorch, device)), outcome(torch, lambda: run(torch))
+    assert_same(got, want, rtol=1e-7, atol=1e-9)

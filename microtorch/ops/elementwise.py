@@ -51,6 +51,8 @@ def sigmoid(input: Array) -> Array:
 @op(input=lambda grad, out: _relu_backward(grad, out))
 def relu(input: Array) -> Array:
     """`max(input, 0)`."""
+    if input.dtype.kind == "b":
+        raise RuntimeError("relu of a bool tensor is not supported: convert it with .float()")
     return kernels.maximum(input, 0)
 
 
