@@ -200,6 +200,18 @@ def test_host_indices_and_erf_do_not_wait_for_the_gpu(transfers):
         x[[0, 3]]
 
 
+def test_a_mask_is_counted_once_to_read_and_never_to_fill(transfers):
+    x = torch.arange(6.0, device="cuda").view(2, 3).requires_grad_()
+    y = x * 1
+    transfers.reset()
+    y[y > 4] = -1
+    y[y[:, 0] < 1] = 2
+    assert transfers.to_host == 0
+    y[y > 0].sum().backward()
+    assert transfers.to_host == 1
+    assert (y.tolist(), x.grad.tolist()) == ([[2, 2, 2], [3, 4, -1]], [[0, 0, 0], [1, 1, 0]])
+
+
 class LastOutput(nn.Module):
     def forward(self, result):
         return result[0][-1]
@@ -217,13 +229,13 @@ STEPS = {  # a model, its input's shape, and how many masks it must upload
 }
 
 
-@pytest.mark.parametrize("optimizer", ["SGD", "AdamW"])
+@pytest.mark.parametrize("optimizer", ["SGD", "Adam", "AdamW", "RMSprop", "Adadelta"])
 @pytest.mark.parametrize("name", STEPS)
 def test_a_step_waits_for_the_gpu_only_to_check_its_targets_and_return_its_loss(name, optimizer, transfers):
     layers, shape, masks = STEPS[name]
     model, x, y = nn.Sequential(*layers()).cuda(), torch.randn(shape).cuda(), torch.randint(4, (5,)).cuda()
-    # To join over 8 arrays, CuPy uploads a table of pointers. Clipping joins norms, and AdamW gradients and values.
-    tables = {"SGD": 1, "AdamW": 3}[optimizer] if len(list(model.parameters())) > 8 else 0
+    # To join over 8 arrays, CuPy uploads a table of pointers. Clipping joins norms, and packs gradients or values.
+    tables = {"SGD": 1, "AdamW": 3}.get(optimizer, 2) if len(list(model.parameters())) > 8 else 0
     optimizer = getattr(torch.optim, optimizer)(model.parameters())
     for _ in range(2):
         transfers.reset()

@@ -60,7 +60,11 @@ put(f, 0, i); put(f, 0, torch.ones(1, 1, 3)); put(i, 0, 2.7); put(f, f > 2, 0)
 put(f, (0, [0, 2]), torch.tensor([7.0, 8.0])); put(f, 5, 1); put(f, (range(2), i), 9); put(f, slice(None), w[0])
 put(f, b, w[0]); i.fill_(float("nan")); f.add_(torch.ones(3, 2, 3)); f.expand(2, 2, 3).add_(1)
 f.expand(2, 2, 3).fill_(1); f.expand(2, 2, 3)[0].add_(1); f.copy_(i); f.copy_(f[None]); f.mul_(f.double()); i.div_(2)
-f.add_(w); w.data.add_(1); w.detach().mul_(2); w[0].add_(1); b.add_(1)
+f.add_(w); w.data.add_(1); w.detach().mul_(2); w[0].add_(1); b.add_(1); put(f, f[0] > 2, 0); put(f, f.T > 2, 0)
+f[f.T > 2]; f[:, b]; put(f, b, 7); put(i, b, -100); put(i, b, 2.7); put(i, b, float("nan")); put(b, ~b, True)
+put(w, f > 2, 0); put(i.byte(), b, 300); i.byte().masked_fill(b, 300); i.byte().masked_fill(b, -1)
+i.masked_fill(b, 1e30); put(f, (1, f[0] > 2), 0); put(f, (..., f[0] > 2), 0); put(f, True, 3)
+put(f, f > 2, f[f > 2] * 2)
 """
 PYTHON = """
 f.item(); float(f); int(f); len(f.sum()); iter(f.sum()); list(i); 2 in i; format(f, ".2f"); [1, 2][f[0, 0]]

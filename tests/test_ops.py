@@ -3,6 +3,7 @@
 import inspect
 import warnings
 
+import cupy
 import numpy as np
 import pytest
 from both import assert_same, plain
@@ -59,6 +60,31 @@ def test_values_dtypes_layouts_and_gradients_match_pytorch(row, device, torch, d
         # Whatever a program can view() under PyTorch, it must be able to here.
         if len(tensors_in(arguments)) == 1 or all(one.is_contiguous() for one in tensors_in(arguments)):
             assert our.is_contiguous() or not their.is_contiguous()
+
+
+# The ops that may make the host wait for the GPU, by their reason. No derivative may, but that of a transfer.
+WAITING = {
+    "return a value": "allclose equal histogram Tensor.to",
+    "find the result's shape": "nonzero bincount unique masked_select repeat_interleave one_hot",
+    "check indices": """__getitem__ __setitem__ gather scatter scatter_ scatter_add scatter_add_ index_select index_add
+        index_add_ embedding Embedding nll_loss NLLLoss cross_entropy CrossEntropyLoss LSTM-packed""",
+    "check probabilities": "binary_cross_entropy BCELoss",
+}
+
+
+@pytest.mark.skipif(not hasattr(cupy, "IS_STANDIN"), reason="only the stand-in counts transfers")
+@each_row
+@given(data=st.data())
+def test_the_host_waits_for_the_gpu_only_with_a_reason(row, data):
+    arguments, make = row.draw(Draw(data.draw, "cuda"))
+    function = make(microtorch)
+    cupy.transfers.reset()
+    outputs = [out for out in tensors_in(function(*arguments)) if out.requires_grad]
+    names = {row.name, row.name.split(".")[-1], row.id.split(".")[-1]}
+    assert not cupy.transfers.to_host or names & set(" ".join(WAITING.values()).split())
+    cupy.transfers.reset()
+    microtorch.autograd.backward(outputs, [microtorch.ones_like(out) for out in outputs])
+    assert not cupy.transfers.to_host or row.name == "Tensor.to"
 
 
 def public_names():

@@ -11,7 +11,7 @@ from microtorch.engine import adjoints, inplace
 from microtorch.engine.arguments import array_of, composite
 from microtorch.engine.graph import Patch
 from microtorch.engine.op import op
-from microtorch.engine.tensor_base import TensorBase, wrap
+from microtorch.engine.tensor_base import TensorBase
 from microtorch.ops.indexing import apart_from
 
 if TYPE_CHECKING:
@@ -97,7 +97,7 @@ def masked_select(input: Tensor, mask: Tensor) -> Tensor:
     """The elements where `mask` holds, as a vector."""
     if mask.dtype is not dtypes.boolean:
         raise RuntimeError(f"masked_select needs a boolean mask, not {mask.dtype}")
-    mask = mask | input.new_zeros(input.shape, dtype=dtypes.boolean)
+    mask = mask | input.new_zeros(input.shape or 1, dtype=dtypes.boolean)
     return input.expand(mask.shape)[mask]
 
 
@@ -114,7 +114,7 @@ def repeat_interleave(input: Tensor, repeats: Tensor | int, dim: int | None = No
     counts = devices.to_host(repeats._array) if isinstance(repeats, TensorBase) else np.array(repeats)
     if counts.ndim > 1 or counts.size not in (1, size) or (counts < 0).any():
         raise RuntimeError(f"repeat_interleave needs 1 or {size} counts, none negative, but got {counts.tolist()}")
-    return index_select(input, dim, wrap(np.arange(size).repeat(counts)).to(input.device))
+    return input[(slice(None),) * dim + (np.arange(size).repeat(counts),)]
 
 
 def _onto_diagonal(grad: Array, offset: int, input_shape: tuple[int, ...]) -> Patch:

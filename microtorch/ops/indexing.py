@@ -11,7 +11,8 @@ from microtorch.arrays import Array, devices, dtypes, kernels
 from microtorch.engine import adjoints, inplace
 from microtorch.engine.graph import Patch
 from microtorch.engine.op import op
-from microtorch.engine.tensor_base import TensorBase
+from microtorch.engine.tensor_base import TensorBase, wrap
+from microtorch.ops.selection import masked_fill
 
 if TYPE_CHECKING:
     from microtorch.tensors import Tensor
@@ -30,7 +31,7 @@ def getitem(input: Tensor, index: Any) -> Tensor:
     basic, advanced = _translate(input, index)
     if basic is not None:
         input = subview(input, basic)
-    return input if advanced is None else adjoints.pick(input, advanced)
+    return input if advanced is None else adjoints.pick(input, _counted(input, advanced))
 
 
 def setitem(target: Tensor, index: Any, value: Any) -> None:
@@ -46,9 +47,28 @@ def setitem(target: Tensor, index: Any, value: Any) -> None:
         if advanced is not None and value._array.dtype != target._array.dtype and value._array.size > 1:
             dtypes.require_same("assignment by tensor index", target._array, value._array)
         value = _without_leading_ones(value, target)
-    if basic is not None and advanced is not None:
+    if advanced is None:
+        return inplace.assign(target, basic or (...,), value)
+    if basic is not None:
         target = subview(target, basic)
-    inplace.assign(target, advanced or basic or (...,), value)
+    first = advanced[0]
+    if type(value) in dtypes.NUMBERS and len(advanced) == 1 and _is_mask(first) and not devices.on_host(first):
+        # A fill needs no count of the mask's hits, which the host would have to wait for.
+        mask = wrap(first.reshape(first.shape + (1,) * (target.ndim - first.ndim)))
+        inplace.update(target, masked_fill, mask, value)
+    else:
+        inplace.assign(target, _counted(target, advanced), value)
+
+
+def _counted(input: Tensor, index: Index) -> Index:
+    """On the GPU, positions in place of masks: the host waits for a count now, and not again in the backward pass."""
+    if devices.on_host(input._array):
+        return index
+    return tuple(one for part in index for one in (part.nonzero() if _is_mask(part) and part.ndim else [part]))
+
+
+def _is_mask(part: Any) -> bool:
+    return hasattr(part, "dtype") and part.dtype.kind == "b"
 
 
 def _without_leading_ones(value: Any, target: Tensor) -> Tensor:
@@ -132,7 +152,7 @@ def _part(given: Any, input: Tensor) -> Any:
 def _dims_used(part: Any) -> int:
     if part is None or part is ...:
         return 0
-    return part.ndim if hasattr(part, "dtype") and part.dtype.kind == "b" else 1
+    return part.ndim if _is_mask(part) else 1
 
 
 def _check_bounds(parts: list[Any], shape: tuple[int, ...]) -> None:
@@ -142,4 +162,6 @@ def _check_bounds(parts: list[Any], shape: tuple[int, ...]) -> None:
     for part in parts:
         if hasattr(part, "dtype") and part.dtype.kind == "i":
             kernels.check_range(f"dimension {dim}", part, shape[dim], negative=True)
+        elif _is_mask(part) and part.shape != shape[dim : dim + part.ndim]:
+            raise IndexError(f"a mask of shape {list(part.shape)} does not fit shape {list(shape)} at dimension {dim}")
         dim += skipped if part is ... else _dims_used(part)

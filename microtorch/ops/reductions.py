@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from microtorch.arrays import Array, Shape, dtypes, kernels, shapes
+from microtorch.arrays import Array, Shape, devices, dtypes, kernels, shapes
 from microtorch.arrays.shapes import Dims
 from microtorch.engine.adjoints import spread
-from microtorch.engine.arguments import composite
+from microtorch.engine.arguments import array_of, composite
 from microtorch.engine.op import op
 from microtorch.ops.elementwise import exp
 from microtorch.ops.joining import cat
@@ -67,9 +67,14 @@ def mean(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: dtype
 def _prod_gradient(grad: Array, input: Array, dim: int, out: Array) -> Array:
     # d/dx_i = the product of all the others
     grad, out = (unreduced(value, (dim,), input.shape) for value in (grad, out))
-    if (input != 0).all():
+    if _may_divide_by(input):
         return grad * (out / input)
     return grad * _product_before(input, dim) * flip(_product_before(flip(input, (dim,)), dim), (dim,))
+
+
+def _may_divide_by(input: Array) -> bool:
+    """Whether `input` is known to hold no zero. Asking the GPU would make the host wait for it."""
+    return devices.on_host(array_of(input)) and bool((input != 0).all())
 
 
 def _product_before(input: Array, dim: int) -> Array:
@@ -140,7 +145,7 @@ def cumsum(input: Tensor, dim: int, *, dtype: dtypes.dtype | None = None) -> Ten
 
 
 def _cumprod_gradient(grad: Array, input: Array, dim: int, out: Array) -> Array:
-    if (input != 0).all():
+    if _may_divide_by(input):
         return flip(_cumsum(flip(grad * out, (dim,)), dim), (dim,)) / input
     # Without division: d/dx_i = (x_0 ... x_{i-1}) r_i, where r_i = grad_i + x_{i+1} r_{i+1}.
     # Each round doubles how many steps of that recurrence an element of `later` and of `factors` holds.

@@ -49,8 +49,10 @@ def masked_fill(input: Array, mask: Array, value: Array) -> Array:
     """`input` with `value` wherever `mask` holds."""
     if type(value) not in dtypes.NUMBERS and value.ndim:
         raise RuntimeError(f"masked_fill needs a number or a 0-d tensor, not shape {list(value.shape)}: use where()")
-    if type(value) is float and input.dtype.kind == "i" and not np.isfinite(value):
-        raise RuntimeError(f"cannot store {value} in a tensor of {input.dtype}: convert it with .float()")
+    if type(value) in dtypes.NUMBERS and input.dtype.kind in "iu":
+        largest = np.iinfo(input.dtype).max
+        if not -largest - 1 <= value <= largest:
+            raise RuntimeError(f"cannot store {value} in a tensor of {input.dtype}: convert it with .float()")
     return np.where(_mask("masked_fill", mask), dtypes.cast(value, input.dtype), input)
 
 

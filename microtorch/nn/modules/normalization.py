@@ -98,8 +98,8 @@ class _BatchNorm(_Norm):
         tracking = self.training and self.track_running_stats and self.running_mean is not None
         mean, var = (self.running_mean, self.running_var) if tracking or not self.training else (None, None)
         momentum = self.momentum
-        if momentum is None:  # a plain average over all batches
-            momentum = 1 / (self.num_batches_tracked.item() + 1) if tracking else 0
+        if momentum is None:  # a plain average over all batches; `.item()` would wait for a GPU
+            momentum = 1 / (self.num_batches_tracked._array + 1) if tracking else 0
         result = F.batch_norm(
             input, mean, var, self.weight, self.bias, self.training or mean is None, momentum, self.eps
         )
