@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from microtorch import tensor_types
 from microtorch import unsupported as _unsupported
 from microtorch.arrays import devices
 
 FloatTensor, DoubleTensor = tensor_types.FloatTensor.on_gpu, tensor_types.DoubleTensor.on_gpu
 LongTensor = tensor_types.LongTensor.on_gpu
+_most_reserved = 0  # by the pool, before any `empty_cache`
 
 
 def is_available() -> bool:
@@ -24,6 +27,22 @@ def device_count() -> int:
     return int(is_available())
 
 
+def current_device() -> int:
+    """The index of the GPU in use, which is always 0."""
+    devices.cupy()
+    return 0
+
+
+def set_device(device: devices.DeviceLike) -> None:
+    """Accept GPU 0, and refuse any other: CUDA_VISIBLE_DEVICES chooses which card that is."""
+    _library(device)
+
+
+def get_device_name(device: devices.DeviceLike = None) -> str:
+    """The name of the card."""
+    return str(_library(device).cuda.runtime.getDeviceProperties(0)["name"].decode())
+
+
 def synchronize(device: devices.DeviceLike = None) -> None:
     """Wait until the GPU has finished the work given to it."""
     devices.cupy().cuda.runtime.deviceSynchronize()
@@ -34,14 +53,21 @@ def memory_allocated(device: devices.DeviceLike = None) -> int:
     return int(devices.cupy().get_default_memory_pool().used_bytes()) if is_available() else 0
 
 
-def max_memory_allocated(device: devices.DeviceLike = None) -> int:
-    """The bytes that CuPy's pool has taken from the GPU: an upper bound on the most that tensors have held."""
+def memory_reserved(device: devices.DeviceLike = None) -> int:
+    """The bytes that CuPy's pool has taken from the GPU, in use or not."""
     return int(devices.cupy().get_default_memory_pool().total_bytes()) if is_available() else 0
+
+
+def max_memory_allocated(device: devices.DeviceLike = None) -> int:
+    """The most bytes that the pool has reserved: an upper bound on the most that tensors have held."""
+    return max(_most_reserved, memory_reserved())
 
 
 def empty_cache() -> None:
     """Give the GPU memory that no tensor is using back to the driver."""
+    global _most_reserved
     if is_available():
+        _most_reserved = max_memory_allocated()
         devices.cupy().get_default_memory_pool().free_all_blocks()
 
 
@@ -50,6 +76,14 @@ def manual_seed(seed: int) -> None:
 
 
 manual_seed_all = manual_seed
+
+
+def _library(device: devices.DeviceLike) -> Any:
+    """CuPy, if `device` names the GPU."""
+    chosen = devices.device("cuda" if device is None else device)
+    if chosen.type != "cuda":
+        raise ValueError(f"expected a cuda device, but got {chosen}")
+    return devices.library(chosen)
 
 
 _unsupported.explain_missing_names(__name__)

@@ -70,6 +70,26 @@ def test_every_way_to_the_gpu_and_back():
         x.to("cuda:1")
 
 
+def test_a_program_may_ask_about_its_gpu():
+    import cupy
+
+    torch.cuda.set_device(torch.cuda.current_device())
+    name = cupy.cuda.runtime.getDeviceProperties(0)["name"].decode()
+    assert torch.cuda.get_device_name() == torch.cuda.get_device_name(torch.device("cuda:0")) == name
+    with pytest.raises(RuntimeError, match="CUDA_VISIBLE_DEVICES"):
+        torch.cuda.set_device(1)
+    with pytest.raises(ValueError, match="cuda device"):
+        torch.cuda.get_device_name("cpu")
+
+
+def test_the_peak_of_gpu_memory_outlasts_the_cache():
+    size = 2**26
+    torch.empty(size, dtype=torch.uint8, device="cuda")
+    assert torch.cuda.memory_reserved() >= size
+    torch.cuda.empty_cache()
+    assert torch.cuda.memory_allocated() <= torch.cuda.memory_reserved() < size <= torch.cuda.max_memory_allocated()
+
+
 @pytest.mark.parametrize(
     "mix",
     [

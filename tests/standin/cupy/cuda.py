@@ -4,7 +4,12 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from types import SimpleNamespace
 
-runtime = SimpleNamespace(getDeviceCount=lambda: 1, driverGetVersion=lambda: 12080, deviceSynchronize=lambda: None)
+runtime = SimpleNamespace(
+    getDeviceCount=lambda: 1,
+    getDeviceProperties=lambda device: {"name": b"Stand-in"},
+    driverGetVersion=lambda: 12080,
+    deviceSynchronize=lambda: None,
+)
 
 
 def is_available():
@@ -38,18 +43,21 @@ class Transfers:
 
 
 class MemoryPool:
-    """Counts the bytes of live arrays. It caches nothing, so the total is what is in use."""
+    """Counts the bytes of live arrays. What they give up stays reserved until `free_all_blocks`."""
 
-    _used = 0
+    _used = _total = 0
 
     def used_bytes(self):
         """Bytes held by live arrays."""
         return self._used
 
-    total_bytes = used_bytes
+    def total_bytes(self):
+        """Bytes reserved, in use or not."""
+        return self._total
 
     def free_all_blocks(self):
-        """Return at once: there is no cache to empty."""
+        """Give up what is not in use."""
+        self._total = self._used
 
 
 class Memory:
@@ -60,6 +68,7 @@ class Memory:
     def __init__(self, nbytes):
         self.size, self._pool = -(-nbytes // 512) * 512, _pool
         _pool._used += self.size
+        _pool._total = max(_pool._total, _pool._used)
 
     def __del__(self):
         self._pool._used -= self.size
