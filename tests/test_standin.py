@@ -39,7 +39,7 @@ def i():
     x.argmax(1, keepdims=True); np.where(x > 2, x, 0); np.concatenate([x, x], 1); np.stack((x, x), axis=-1)
     np.zeros_like(x, shape=(4,)); np.zeros(2, like=x); np.asarray([1, 2], like=x); np.arange(3, like=x)
     np.full_like(x, 2, dtype=int); np.broadcast_to(x, (2, 2, 3)); np.split(x, [1], 1)[1]; np.pad(x, 1, mode="reflect")
-    np.einsum("ij,kj->ik", x, x); np.tensordot(x, x, 2); np.linalg.qr(x)[0]; np.linalg.norm(x); np.argsort(x)
+    np.einsum("ij,kj->ik", x, x); np.tensordot(x, x, 2); np.argsort(x)
     np.unique(x, return_counts=True)[1]; np.bincount(i, minlength=3); np.histogram(x, 2)[0]; x.reshape(-1)
     x[0, 1]; x[i]; x[..., i]; x[None, i, i]; x[x > 2]; x[i > 0, 1:]; x[[]]; x[True]; x[i[0], i[0]]; x.take(i, 1)
     np.take_along_axis(x, i[:, None], 1); x.view(np.int32); x.astype(int); x.transpose(1, 0); x.transpose(); x.ravel()
@@ -54,7 +54,7 @@ def i():
 def test_matches_numpy(expression, x, i):
     result = run(expression, x, i)
     assert type(result) is cupy.ndarray
-    rounding = 0 if IS_STANDIN else 1e-5  # a GPU has its own `tanh` and `qr`
+    rounding = 0 if IS_STANDIN else 1e-5  # a GPU has its own `tanh`
     np.testing.assert_allclose(result.get(), np.asarray(run(expression, HOST, INDEX)), rounding, strict=True)
 
 

@@ -22,7 +22,6 @@ _SAME_AS_NUMPY = """bool bool_ int8 int16 int32 int64 intp uint8 uint16 uint32 u
 
 globals().update({name: getattr(np, name) for name in _SAME_AS_NUMPY.split()})
 globals().update(_functions.UFUNCS | _functions.FUNCTIONS)
-linalg = SimpleNamespace(**_functions.LINALG)
 lib = SimpleNamespace(
     stride_tricks=SimpleNamespace(as_strided=_functions.as_strided, sliding_window_view=_functions.sliding_window_view)
 )

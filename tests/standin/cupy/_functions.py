@@ -84,13 +84,6 @@ SIGNATURES = {
     "@a @v mode": "convolve correlate",
     "subscripts ^operands... * dtype optimize": "einsum",
 }
-LINALG_SIGNATURES = {
-    "@a": "cholesky det inv pinv slogdet eigh eigvalsh",
-    "@a @b": "solve",
-    "@a mode": "qr",
-    "@a full_matrices compute_uv": "svd",
-    "@x ord axis keepdims": "norm",
-}
 METHODS = """all any argmax argmin argpartition argsort cumprod cumsum diagonal dot max mean min nonzero prod ptp ravel
     repeat round searchsorted squeeze std sum swapaxes take trace var"""
 OPERATORS = {
@@ -231,9 +224,9 @@ def _function(numpy_function, name, signature):
     return function
 
 
-def _functions(module, signatures):
+def _functions(signatures):
     pairs = [(name, signature) for signature, names in signatures.items() for name in names.split()]
-    return {name: _function(getattr(module, name), name, signature) for name, signature in pairs}
+    return {name: _function(getattr(np, name), name, signature) for name, signature in pairs}
 
 
 def take(a, indices, axis=None, out=None):
@@ -298,8 +291,7 @@ def _takes_over(other):
 
 
 UFUNCS = {name: ufunc(getattr(np, name)) for name in UFUNC_NAMES.split()}
-LINALG = _functions(np.linalg, LINALG_SIGNATURES)
-FUNCTIONS = _functions(np, SIGNATURES) | {f.__name__: f for f in (take, take_along_axis, put_along_axis, result_type)}
+FUNCTIONS = _functions(SIGNATURES) | {f.__name__: f for f in (take, take_along_axis, put_along_axis, result_type)}
 
 for _name in METHODS.split():
     setattr(ndarray, _name, FUNCTIONS[_name])
