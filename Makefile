@@ -1,9 +1,9 @@
-# Each target sets up what it needs in a virtual environment.
+# Each target but gpu-installed sets up what it needs in a virtual environment.
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test breaks lint benchmark gpu reference
+.PHONY: demo test breaks lint benchmark gpu gpu-installed reference
 
 demo: $(VENV)/.examples
 	$(BIN)/python examples/apples_pears.py $(ARGS)
@@ -27,11 +27,17 @@ benchmark: reference $(VENV)/.benchmarks
 # On a machine with an NVIDIA GPU: the whole suite, the examples and the benchmark, all on it. CUDA is 12 or 13.
 CUDA ?= 13
 gpu: reference $(VENV)/.test $(VENV)/.benchmarks $(VENV)/.cuda$(CUDA)
-	MICROTORCH_REQUIRE_GPU=1 $(BIN)/python -m pytest -n 4
+	$(MAKE) gpu-installed PYTHON=$(BIN)/python
+
+# The same with the packages that PYTHON already has, for a machine that has no network.
+gpu-installed: export PYTHONPATH := $(CURDIR)$(if $(PYTHONPATH),:$(PYTHONPATH))
+gpu-installed:
+	MICROTORCH_REQUIRE_GPU=1 $(PYTHON) -m pytest -n auto --maxprocesses 8
+	mkdir -p build
 	for example in apples_pears digits char_gpt pinn; do \
-	  $(BIN)/python examples/$$example.py --device cuda --plot $(VENV)/$$example.png || exit 1; \
+	  $(PYTHON) examples/$$example.py --device cuda --plot build/$$example.png || exit 1; \
 	done
-	$(BIN)/python benchmarks/training.py --device cuda
+	$(PYTHON) benchmarks/training.py --device cuda
 
 # PyTorch, for the tests and benchmarks that compare with it.
 reference: $(VENV)/.reference

@@ -104,7 +104,8 @@ def main() -> None:
                 f"{results[name].microseconds:,.1f}" if name in results else ""
                 for name in ("microtorch", "torch", "numpy", "jax")
             ]
-            speed = [f"**{ratios[workload.name][0]:.2f}**", f"{workload.target}"]
+            has_target = not on_gpu or workload in GPU_ONLY  # the others' targets are for the CPU
+            speed = [f"**{ratios[workload.name][0]:.2f}**", f"{workload.target}" if has_target else ""]
             cells = [workload.name, *times[:2], *speed, *times[2:], f"{ours.megabytes:.0f}, {theirs.megabytes:.0f}"]
             print(f"| {' | '.join(cells)} |", flush=True)
     finally:
