@@ -8,6 +8,12 @@ from microtorch import tensor_types
 from microtorch import unsupported as _unsupported
 from microtorch.arrays import devices
 
+__all__ = [
+    "FloatTensor", "DoubleTensor", "LongTensor", "is_available", "device_count", "current_device", "set_device",
+    "get_device_name", "synchronize", "memory_allocated", "memory_reserved", "max_memory_allocated", "empty_cache",
+    "manual_seed", "manual_seed_all",
+]  # fmt: skip
+
 FloatTensor, DoubleTensor = tensor_types.FloatTensor.on_gpu, tensor_types.DoubleTensor.on_gpu
 LongTensor = tensor_types.LongTensor.on_gpu
 _most_reserved = 0  # by the pool, before any `empty_cache`

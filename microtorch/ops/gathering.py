@@ -114,7 +114,7 @@ def repeat_interleave(input: Tensor, repeats: Tensor | int, dim: int | None = No
     counts = devices.to_host(repeats._array) if isinstance(repeats, TensorBase) else np.array(repeats)
     if counts.ndim > 1 or counts.size not in (1, size) or (counts < 0).any():
         raise RuntimeError(f"repeat_interleave needs 1 or {size} counts, none negative, but got {counts.tolist()}")
-    return input[(slice(None),) * dim + (np.arange(size).repeat(counts),)]
+    return input[shapes.along(dim, np.arange(size).repeat(counts))]
 
 
 def _onto_diagonal(grad: Array, offset: int, input_shape: tuple[int, ...]) -> Patch:

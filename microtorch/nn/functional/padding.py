@@ -37,7 +37,7 @@ def pad(input: Tensor, pad: Sequence[int], mode: str = "constant", value: float 
             if not size or (mode != "replicate" and max(before, after) > size - (mode == "reflect")):
                 raise RuntimeError(f"{mode} padding of {list(pad)} is too wide for shape {list(input.shape)}")
             picks = np.pad(np.arange(size), (max(before, 0), max(after, 0)), _NUMPY_MODES[mode])
-            input = input[(slice(None),) * dim + (picks[max(-before, 0) :][: shape[dim]],)]
+            input = input[shapes.along(dim, picks[max(-before, 0) :][: shape[dim]])]
     if mode != "constant":
         return input
     result = input.new_full(shape, value or 0)
