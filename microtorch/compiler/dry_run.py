@@ -23,7 +23,7 @@ from microtorch.compiler.guards import Guards
 from microtorch.compiler.program import Refusal
 from microtorch.compiler.proxies import Number, Traced
 from microtorch.compiler.recorder import Recorder
-from microtorch.engine.grad_mode import is_recording
+from microtorch.engine.grad_mode import this_thread
 from microtorch.engine.op import watchers
 from microtorch.engine.tensor_base import TensorBase
 
@@ -56,7 +56,8 @@ class DryRun:
 
     def run(self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         """Record `function(*args, **kwargs)`, or raise a Refusal."""
-        guards, recording, default = self.guards, is_recording(), dtypes.get_default_dtype()
+        guards, default = self.guards, dtypes.get_default_dtype()
+        recording, outer = this_thread.recording, this_thread.outer
         refusals = Refusal.count
         if watchers:
             raise Refusal("detect_anomaly is on")
@@ -65,7 +66,7 @@ class DryRun:
             """Whether the function left a global setting changed."""
             with guards.watcher.watching(guards.explains), np.errstate(all="ignore"):
                 self.result = function(*args, **kwargs)
-            return is_recording() != recording or bool(watchers) or dtypes.get_default_dtype() is not default
+            return this_thread.recording != recording or bool(watchers) or dtypes.get_default_dtype() is not default
 
         try:
             with _ONE_AT_A_TIME, self._patched(), self._varying_rates(), warnings.catch_warnings(action="ignore"):
@@ -74,6 +75,7 @@ class DryRun:
             raise Refusal(f"it could not be traced ({type(error).__name__}: {error})") from error
         finally:
             changed = guards.snapshot.restore()
+            this_thread.recording, this_thread.outer = recording, outer
             dtypes.set_default_dtype(default)
             watchers.clear()
         if Refusal.count != refusals:

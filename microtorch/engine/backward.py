@@ -15,7 +15,7 @@ from microtorch.arrays import Array, kernels
 from microtorch.arrays.quiet import quiet
 from microtorch.engine import hooks, pruning, versions
 from microtorch.engine.arguments import as_array
-from microtorch.engine.grad_mode import recording
+from microtorch.engine.grad_mode import no_grad
 from microtorch.engine.graph import Edge, Node, Patch
 from microtorch.engine.tensor_base import TensorBase, wrap
 
@@ -137,8 +137,8 @@ class BackwardPass:
 
     def call_user(self, function: Callable[..., Any], *args: Any) -> Any:
         """Run a user's code, which works on tensors, in the context that it would expect."""
-        self.caller.run(recording.set, False)
-        return self.caller.run(function, *args)
+        with no_grad():
+            return self.caller.run(function, *args)
 
 
 def freed_error(node: Node) -> RuntimeError:

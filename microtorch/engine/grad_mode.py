@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import contextvars
 import functools
 import inspect
+import threading
 from collections.abc import Callable, Generator
 from typing import Any, TypeVar, cast
 
@@ -13,9 +13,16 @@ __all__ = ["is_grad_enabled", "no_grad", "enable_grad", "inference_mode", "set_g
 F = TypeVar("F", bound=Callable[..., Any])
 
 
-recording = contextvars.ContextVar("recording", default=True)
-is_recording = recording.get
-_outer = contextvars.ContextVar[tuple[bool, ...]]("outer", default=())  # what each open `with` block goes back to
+class _ThreadState(threading.local):
+    """Every thread starts from these values. A context variable would not do, as a new thread may inherit it."""
+
+    recording = True
+    outer: tuple[bool, ...] = ()  # what each open `with` block goes back to
+
+
+this_thread = _ThreadState()
+# Every op asks, and a partial costs less to call than a Python function.
+is_recording: Callable[[], bool] = functools.partial(getattr, this_thread, "recording")
 
 
 def is_grad_enabled() -> bool:
@@ -34,13 +41,12 @@ class _Switch:
         return super().__new__(cls)
 
     def __enter__(self) -> None:
-        _outer.set((*_outer.get(), is_recording()))
-        recording.set(self.recording)
+        this_thread.outer += (this_thread.recording,)
+        this_thread.recording = self.recording
 
     def __exit__(self, *exception: object) -> None:
-        outer = _outer.get()
-        recording.set(outer[-1])
-        _outer.set(outer[:-1])
+        outer = this_thread.outer
+        this_thread.recording, this_thread.outer = outer[-1], outer[:-1]
 
     def __call__(self, function: F) -> F:
         def call(*args: Any, **kwargs: Any) -> Any:
@@ -90,11 +96,11 @@ class set_grad_enabled(_Switch):
     def __init__(self, mode: bool) -> None:
         self.recording = bool(mode)
         self._before: bool | None = is_recording()
-        recording.set(self.recording)
+        this_thread.recording = self.recording
 
     def _undo_call(self) -> None:
         if self._before is not None:
-            recording.set(self._before)
+            this_thread.recording = self._before
             self._before = None
 
     def __enter__(self) -> None:

@@ -12,7 +12,7 @@ from microtorch.arrays import Array
 from microtorch.engine import adjoints, hooks
 from microtorch.engine.arguments import as_array
 from microtorch.engine.backward import BackwardPass, Seeds
-from microtorch.engine.grad_mode import enable_grad, recording
+from microtorch.engine.grad_mode import enable_grad
 from microtorch.engine.graph import Edge, Node, Patch
 from microtorch.engine.tensor_base import TensorBase, wrap
 
@@ -25,11 +25,11 @@ class RecordedPass(BackwardPass):
 
     __slots__ = ()
 
+    @enable_grad()
     def run(self, seeds: Seeds, retain_graph: bool, targets: Collection[Node] | None) -> dict[Node, Array]:
-        self.caller.run(recording.set, True)
         for node, seed in seeds:
-            self.caller.run(self.send, node, seed if isinstance(seed, TensorBase) else wrap(as_array(seed)))
-        return self.caller.run(self.walk, retain_graph, targets)
+            self.send(node, seed if isinstance(seed, TensorBase) else wrap(as_array(seed)))
+        return self.walk(retain_graph, targets)
 
     def restored(self, node: Node, edges: Sequence[Edge]) -> Sequence[Edge]:
         # A rule's `pick` chose its values from the op's arguments and result. It can choose their nodes too.
