@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import functools
 import re
+import warnings
 from typing import Any
 
 import numpy as np
 
 from microtorch.arrays import Array
 
+OLDEST_CUPY = "14.1"  # before it, `add.at` refuses int64
 _INSTALL = 'from the microtorch checkout, run `pip install ".[cuda12]"` or `".[cuda13]"` to match your driver'
 
 
@@ -58,6 +61,13 @@ def on_host(array: Array) -> bool:
     return type(array) is np.ndarray or isinstance(array, (*HOST_TYPES, Proxy))
 
 
+@functools.cache  # every op on the GPU asks
+def is_older(version: str, other: str) -> bool:
+    """Whether a library's `version`, such as "14.0.1", comes before the `other` one."""
+    first, second = ([int(number) for number in re.findall(r"\d+", text)] for text in (version, other))
+    return first < second
+
+
 def cupy() -> Any:
     """The CuPy module, or an error that says what is missing."""
     try:
@@ -67,6 +77,10 @@ def cupy() -> Any:
         raise AssertionError(f"CUDA needs CuPy, which could not be imported: {_INSTALL}") from error
     if not cupy.cuda.is_available():
         raise RuntimeError('CuPy found no NVIDIA GPU or no driver for it: install the driver, or use device="cpu"')
+    if is_older(cupy.__version__, OLDEST_CUPY):
+        problem = f"CUDA needs CuPy {OLDEST_CUPY} or later, not {cupy.__version__}: {_INSTALL}"
+        warnings.warn(problem, stacklevel=1)  # or `cuda.is_available()` would hide why the GPU goes unused
+        raise RuntimeError(problem)
     return cupy
 
 

@@ -7,7 +7,6 @@ hold again, so a function that never settles costs no compilation.
 from __future__ import annotations
 
 import functools
-import importlib.util
 import sys
 import threading
 import warnings
@@ -15,6 +14,7 @@ import weakref
 from collections.abc import Callable
 from typing import Any, TypeVar, overload
 
+from microtorch.arrays.devices import is_older
 from microtorch.compiler.conditions import Miss
 from microtorch.compiler.dry_run import Changed, DryRun
 from microtorch.compiler.guards import Guards
@@ -24,6 +24,7 @@ from microtorch.compiler.watching import NewLine, Watcher
 from microtorch.nn import Module
 
 F = TypeVar("F", bound=Callable[..., Any])
+OLDEST_NUMBA = "0.62"  # before it, LLVM ends the whole process on some of our kernels
 MOST_VARIANTS = 8
 _FREE_TRACES = 16  # after these, each trace waits for twice as many misses as the one before
 _UNTRIED = Miss("no variant has been tried")
@@ -145,6 +146,17 @@ def _warn(function: Any, reason: str) -> None:
         sys.settrace(earlier)
 
 
+def _numba_problem() -> str | None:
+    """Why Numba cannot be used, if it cannot."""
+    try:
+        import numba
+    except ImportError as error:
+        return f"compiling needs Numba ({error}): run `pip install numba`"
+    if is_older(numba.__version__, OLDEST_NUMBA):
+        return f"compiling needs Numba {OLDEST_NUMBA} or later, not {numba.__version__}: run `pip install -U numba`"
+    return None
+
+
 def _compiled(function: Callable[..., Any]) -> Callable[..., Any]:
     dispatcher = Dispatcher(function)
     acquire, release = dispatcher.lock.acquire, dispatcher.lock.release
@@ -212,8 +224,8 @@ def compile(  # type: ignore[misc]  # the overloads leave the options unnamed
         raise TypeError(f"compile needs a function or a Module, not a {type(model).__name__}")
     if disable:
         return model
-    if importlib.util.find_spec("numba") is None:
-        _warn(model, "compiling needs Numba: run `pip install numba`")
+    if problem := _numba_problem():
+        _warn(model, problem)
         return model
     return CompiledModule(model) if isinstance(model, Module) else _compiled(model)
 

@@ -1,4 +1,4 @@
-"""A strict stand-in for CuPy 14.0 that computes with NumPy, so that CUDA code paths run without a GPU.
+"""A strict stand-in for CuPy 14.1 that computes with NumPy, so that CUDA code paths run without a GPU.
 
 It offers a subset of CuPy and refuses what CuPy refuses. It says nothing about a real GPU's speed or rounding.
 `IS_STANDIN` and `transfers` are its own additions.
@@ -13,7 +13,7 @@ from ._array import array, asarray, asnumpy, from_dlpack, ndarray
 from .cuda import get_default_memory_pool, transfers
 
 __all__ = ["array", "asarray", "asnumpy", "cuda", "from_dlpack", "get_default_memory_pool", "ndarray", "transfers"]
-__version__ = "14.0.0"
+__version__ = "14.1.0"
 IS_STANDIN = True
 
 _SAME_AS_NUMPY = """bool bool_ int8 int16 int32 int64 intp uint8 uint16 uint32 uint64 float16 float32 float64 complex64
