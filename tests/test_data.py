@@ -103,16 +103,6 @@ def test_two_epochs_follow_pytorch(code, torch, device):
     assert_same(outcome(microtorch, lambda: run(microtorch, device)), want)
 
 
-@pytest.mark.parametrize("persistent", [False, True])
-def test_workers_do_not_change_the_batches(persistent, torch):
-    def run(library):
-        rows = library.utils.data.TensorDataset(library.arange(10))
-        loader = library.utils.data.DataLoader(rows, 4, True, num_workers=1, persistent_workers=persistent)
-        return [list(loader) for _ in range(2)], library.rand(1)
-
-    assert_same(outcome(microtorch, lambda: run(microtorch)), outcome(torch, lambda: run(torch)))
-
-
 MISUSE = [
     "Dataset()[0]",
     "IterableDataset()",
@@ -130,6 +120,9 @@ MISUSE = [
     "DataLoader(rows, 2.0)",
     "DataLoader([], shuffle=True)",
     "DataLoader(rows, num_workers=-1)",
+    "DataLoader(rows, num_workers=1, prefetch_factor=-1)",
+    "DataLoader(rows, multiprocessing_context='spawn')",
+    "setattr(DataLoader(rows), 'persistent_workers', True)",
     "DataLoader(rows, shuffle=True, sampler=[0])",
     "DataLoader(rows, 2, batch_sampler=[[0]])",
     "DataLoader(rows, None, drop_last=True)",
@@ -172,10 +165,11 @@ def test_a_subclass_of_subset_is_not_bypassed():
         assert next(iter(DataLoader(dataset, 2))).tolist() == [104, 102]
 
 
-def test_tensor_data_costs_no_python_call_for_each_sample():
+@pytest.mark.parametrize("num_workers", [0, 2])
+def test_tensor_data_costs_no_python_call_for_each_sample(num_workers):
     def calls(batch_size):
         rows = TensorDataset(microtorch.ones(8 * batch_size, 3), microtorch.ones(8 * batch_size))
-        loader, events = DataLoader(random_split(rows, [0.5, 0.5])[0], batch_size, shuffle=True), []
+        loader, events = DataLoader(random_split(rows, [0.5, 0.5])[0], batch_size, True, num_workers=num_workers), []
         sys.setprofile(lambda frame, event, argument: events.append(event))
         try:
             list(loader)
