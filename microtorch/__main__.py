@@ -5,33 +5,14 @@ python -m microtorch script.py [ARGS ...]
 
 from __future__ import annotations
 
-import importlib
-import importlib.abc
-import importlib.util
+import builtins
 import runpy
 import sys
-from importlib.machinery import ModuleSpec
 from pathlib import Path
 from types import ModuleType, TracebackType
-from typing import Any
 
+from microtorch import as_torch
 from microtorch.unsupported import ADVICE
-
-
-class TorchAlias(importlib.abc.MetaPathFinder, importlib.abc.Loader):
-    """Answers `import torch.x` with the module `microtorch.x`."""
-
-    def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
-        return importlib.util.spec_from_loader(name, self) if name.partition(".")[0] == "torch" else None
-
-    def exec_module(self, module: ModuleType) -> None:
-        name = module.__name__
-        try:
-            sys.modules[name] = importlib.import_module("micro" + name)
-        except ModuleNotFoundError as error:
-            if error.name != "micro" + name:
-                raise
-            raise ModuleNotFoundError(f"{name} is not offered. {ADVICE}", name=name) from None
 
 
 def is_about_microtorch(error: BaseException) -> bool:
@@ -46,7 +27,7 @@ def is_about_microtorch(error: BaseException) -> bool:
 
 def report(kind: type[BaseException], error: BaseException, traceback: TracebackType | None) -> None:
     """Print an uncaught error from the script's first frame on, with a pointer if a part of PyTorch is missing."""
-    frames, ours = traceback, (main.__code__.co_filename, runpy.run_path.__code__.co_filename)
+    frames, ours = traceback, (main.__code__.co_filename, runpy.run_module.__code__.co_filename)
     while frames is not None and frames.tb_frame.f_code.co_filename in ours:
         frames = frames.tb_next
     if is_about_microtorch(error) and ADVICE not in str(error):
@@ -63,10 +44,15 @@ def main() -> None:
         sys.exit(f"microtorch: cannot run {str(script)!r}: there is no such file")
     # The script sees what `python script.py` would show it.
     del sys.argv[0]
-    sys.path[0] = str(script.resolve().parent)
-    sys.meta_path.insert(0, TorchAlias())
+    if not sys.flags.safe_path:
+        sys.path[0] = str(script.resolve().parent)
+    as_torch.in_this_process()
+    as_torch.in_child_processes()
     sys.excepthook = report
-    runpy.run_path(sys.argv[0], run_name="__main__")
+    # Unlike with `runpy`, it stays `__main__` after its last line, when a pool may still have to pickle its functions.
+    module = sys.modules["__main__"] = ModuleType("__main__")
+    vars(module).update(__file__=str(script.absolute()), __builtins__=builtins)
+    exec(compile(script.read_bytes(), script.absolute(), "exec", dont_inherit=True), vars(module))
 
 
 if __name__ == "__main__":

@@ -1,8 +1,12 @@
 """`python -m microtorch script.py` runs a PyTorch script unchanged."""
 
+import multiprocessing
+import os
 import subprocess
 import sys
+from pathlib import Path
 
+import numpy as np
 import pytest
 
 import microtorch
@@ -41,6 +45,55 @@ def test_a_script_prints_what_it_does_under_pytorch(tmp_path, torch):
     ours, theirs = run(tmp_path, SCRIPT, "-h", "a b"), run(tmp_path, SCRIPT, "-h", "a b", runner=())
     assert (ours.returncode, ours.stdout) == (7, theirs.stdout)
     assert ours.stderr == "microtorch.tensors\n"
+
+
+FAMILY = """
+import multiprocessing, subprocess, sys
+from concurrent.futures import ProcessPoolExecutor
+import torch.nn.functional as F
+import torch
+
+def work():
+    return torch.__name__, F.relu(torch.ones(1))
+
+def in_pool(method, function, *args):
+    with ProcessPoolExecutor(1, multiprocessing.get_context(method)) as pool:
+        return pool.submit(function, *args).result()
+
+if __name__ == "__main__":
+    print(%s)
+"""
+CHILDREN = {
+    "grandchild": "in_pool('spawn', in_pool, 'spawn', work)",
+    "forkserver": "multiprocessing.set_forkserver_preload(['torch']) or in_pool('forkserver', work)",
+    "joblib": "(joblib := __import__('joblib')).Parallel(2)([joblib.delayed(work)()])[0]",
+    "subprocess": "subprocess.check_output([sys.executable, '-c', 'import script; print(script.work())'], "
+    "cwd=sys.argv[1], text=True).strip()",
+}
+
+
+@pytest.mark.parametrize("kind", CHILDREN)
+def test_child_processes_get_microtorch_too(tmp_path, kind):
+    if kind == "forkserver" and kind not in multiprocessing.get_all_start_methods():
+        pytest.skip("there is no fork server on this system")
+    if kind == "joblib":
+        pytest.importorskip(kind)
+    result = run(tmp_path, FAMILY % CHILDREN[kind], tmp_path)
+    assert (result.stdout, result.stderr) == ("('microtorch', tensor([1.]))\n", "")
+
+
+def test_children_find_a_microtorch_that_is_not_installed(tmp_path):
+    (tmp_path / "script.py").write_text(FAMILY % "in_pool('spawn', work)")
+    # -S leaves out whatever has been installed, so only NumPy's folder is put back.
+    command = [sys.executable, "-S", "-m", "microtorch", tmp_path / "script.py"]
+    environment = os.environ | {"PYTHONPATH": str(Path(np.__file__).parents[1])}
+    printed = subprocess.check_output(command, cwd=Path(microtorch.__file__).parents[1], env=environment, text=True)
+    assert printed == "('microtorch', tensor([1.]))\n"
+
+
+def test_the_script_is_still_main_after_its_last_line(tmp_path):
+    code = "import atexit, pickle\ndef work(): pass\natexit.register(lambda: print(pickle.loads(pickle.dumps(work))))"
+    assert run(tmp_path, code).stdout.startswith("<function work")
 
 
 @pytest.mark.parametrize(
