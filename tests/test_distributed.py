@@ -57,7 +57,8 @@ for epoch in range(3):
         optimizer.zero_grad()
         nn.functional.mse_loss(model(x.to(device)), y.to(device)).backward()
         optimizer.step()
-assert dist._world.finished - before == 12 and model.module.unused.weight.grad is None  # one reduction a step
+assert dist._world.finished - before == 2 * 12  # one check and one reduction a step
+assert model.module.unused.weight.grad is None
 torch.save(model.state_dict(), f"{sys.argv[1]}/{rank} of {size}.pt")
 """
 
@@ -104,12 +105,81 @@ assert not dist.is_initialized()
         ("if rank: raise KeyError('only here')\ndist.barrier()", "KeyError: 'only here'"),
         ("try:\n    1 / rank\n    dist.barrier()\nfinally:\n    dist.destroy_process_group()", "ZeroDivisionError"),
         ("if rank: sys.exit(3)\ndist.all_reduce(torch.ones(1))", "rank 1 has exited"),
+        ("from mpi4py import MPI\nMPI.Finalize() if rank else dist.barrier()", "rank 1 has exited"),
         ("DistributedDataParallel(nn.Linear(2, 1 + rank))", "models differ"),
     ],
 )
 def test_trouble_on_one_rank_ends_the_job(tmp_path, code, words):
     result = run(tmp_path, code)
     assert result.returncode != 0 and words in result.stderr
+
+
+@needs_mpi
+def test_mismatched_calls_raise_on_every_rank_and_change_nothing(tmp_path):
+    code = """
+odd, x = rank == 2, torch.full((4,), rank + 1.0)
+twins = [DistributedDataParallel(nn.Linear(2, 1)) for _ in range(2)]
+for call in [
+    "dist.barrier() if odd else dist.all_reduce(x)",
+    "dist.broadcast(x, 0) if odd else dist.all_reduce(x)",
+    "dist.all_reduce(x, dist.ReduceOp.AVG if odd else dist.ReduceOp.SUM)",
+    "dist.all_reduce(x.int() if odd else x)",
+    "dist.all_reduce(x.int() if odd else x, dist.ReduceOp.AVG)",
+    "dist.all_reduce(x[:3] if odd else x)",
+    "dist.broadcast(x, int(odd))",
+    "dist.broadcast(x, 7 * odd)",
+    "dist.broadcast(x.int() if odd else x, 0)",
+    "twins[odd](x[:2]).backward()",
+    "dist.all_reduce(torch.ones(5), dist.ReduceOp.AVG) if odd else twins[0](x[:2]).backward()",
+]:
+    try:
+        eval(call)
+    except RuntimeError as error:
+        assert "do not match" in str(error) and "rank 2 is at" in str(error), error
+    else:
+        raise AssertionError(call)
+dist.all_reduce(x)
+assert (x == 6).all() and twins[0].module.weight.grad is None
+"""
+    result = run(tmp_path, code, ranks=3)
+    assert (result.returncode, result.stderr) == (0, "")
+
+
+@needs_mpi
+def test_a_script_may_finalize_mpi_itself(tmp_path):
+    code = """
+from mpi4py import MPI
+dist.barrier()
+MPI.Finalize()
+try:
+    dist.barrier()
+except RuntimeError as error:
+    print(dist.get_rank(), error)
+dist.destroy_process_group()
+"""
+    result = run(tmp_path, code)
+    assert (result.returncode, result.stderr, result.stdout.count("MPI is not running")) == (0, "", 2)
+
+
+@needs_mpi
+def test_launchers_that_mpi_does_not_know_are_refused(tmp_path):
+    code = """
+import os
+dist.destroy_process_group()
+for name in ("WORLD_SIZE", "OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS"):
+    os.environ[name] = "2"
+    try:
+        dist.init_process_group("gloo")
+    except RuntimeError as error:
+        assert name in str(error) and "mpiexec" in str(error)
+    assert not dist.is_initialized()
+    dist.init_process_group("gloo", world_size=1, rank=0)  # alone on purpose
+    dist.destroy_process_group()
+    os.environ[name] = "1"
+dist.init_process_group("gloo")
+"""
+    result = run(tmp_path, code, ranks=1)
+    assert (result.returncode, result.stderr) == (0, "")
 
 
 @needs_mpi

@@ -6,6 +6,7 @@ all step along that mean, they stay the same without ever exchanging a parameter
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
@@ -24,6 +25,7 @@ from microtorch.tensors import Tensor
 
 __all__ = ["DistributedDataParallel"]
 _AVERAGE = Op("all_reduce")
+_model_numbers = itertools.count(1)  # ranks wrap their models together, so they number them alike
 
 
 class DistributedDataParallel(Module):
@@ -43,6 +45,7 @@ class DistributedDataParallel(Module):
         tensors = [*module.parameters(), *module.buffers()]
         _require_same_on_all_ranks(tensors)
         _copy_from_first_rank(tensors)
+        self._purpose = f"backward() of distributed model {next(_model_numbers)}"
 
     def forward(self, *inputs: Any, **kwargs: Any) -> Any:
         parameters = [parameter for parameter in self.module.parameters() if parameter.requires_grad]
@@ -53,7 +56,7 @@ class DistributedDataParallel(Module):
         # For this call, one node stands between the model and all its parameters. It is older than anything that
         # the model computes, so the backward pass comes to it last, with every gradient complete.
         leaves = [parameter._node for parameter in parameters]
-        joint.attach(_AVERAGE, parameters, True, leaves, _average(parameters), ())
+        joint.attach(_AVERAGE, parameters, True, leaves, _average(parameters, self._purpose), ())
         try:
             return self.module(*inputs, **kwargs)
         finally:
@@ -61,7 +64,7 @@ class DistributedDataParallel(Module):
                 parameter._node = leaf
 
 
-def _average(parameters: Sequence[Tensor]) -> Any:
+def _average(parameters: Sequence[Tensor], purpose: str) -> Any:
     arrays = [parameter._array for parameter in parameters]
 
     def rule(node: Node, grads: list[Array], needed: list[bool], saved: Any, flow: BackwardPass) -> list[Array]:
@@ -71,7 +74,7 @@ def _average(parameters: Sequence[Tensor]) -> Any:
         parts = [kernels.full(array, array.shape, 0) if grad is None else grad for grad, array in zip(grads, arrays)]
         used = np.array([grad is not None for grad in grads], np.float32)
         message = np.concatenate([*map(devices.to_host, parts), used], axis=None)
-        flow.call_user(lambda: distributed.all_reduce(from_numpy(message), distributed.ReduceOp.AVG))
+        flow.call_user(lambda: distributed.all_reduce_as(purpose, from_numpy(message), distributed.ReduceOp.AVG))
         *means, used = np.split(message, np.cumsum([array.size for array in arrays]))
         return [
             devices.move(mean.reshape(array.shape), devices.library_of(array)) if by_any_rank else None
@@ -92,6 +95,6 @@ def _copy_from_first_rank(tensors: Sequence[Tensor]) -> None:
 def _require_same_on_all_ranks(tensors: Sequence[Tensor]) -> None:
     layout = hash(tuple((*tensor.shape, tensor.element_size(), tensor.requires_grad) for tensor in tensors)) // 2
     extremes = from_numpy(np.array([layout, -layout]))
-    distributed.all_reduce(extremes, distributed.ReduceOp.MAX)
+    distributed.all_reduce_as("DistributedDataParallel()", extremes, distributed.ReduceOp.MAX)
     if extremes.sum() != 0:
         raise RuntimeError("the ranks' models differ in the number, shapes or dtypes of their parameters")
