@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import builtins
+import functools
 import math
+import warnings
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from microtorch.arrays import Array, devices, dtypes, errors, kernels, memory, shapes
+from microtorch.arrays import Array, devices, dtypes, errors, foreign, kernels, memory, shapes
 from microtorch.arrays.devices import DeviceLike
 from microtorch.arrays.quiet import quiet
 from microtorch.engine.tensor_base import TensorBase, wrap
@@ -35,22 +37,40 @@ def leaf(array: Array, device: DeviceLike, requires_grad: bool) -> Tensor:
 
 def tensor(data: Any, *, dtype: DType = None, device: DeviceLike = None, requires_grad: bool = False) -> Tensor:
     """A tensor holding a copy of `data`: a number, nested lists, an array or a tensor."""
-    if isinstance(data, TensorBase) or hasattr(data, "__cuda_array_interface__"):
-        array = data._array if isinstance(data, TensorBase) else devices.cupy().asarray(data)
-        target = dtypes.to_numpy(dtype, _supported(array.dtype))
-        return leaf(quiet().run(array.astype, target, "C"), device, requires_grad)
+    _warn_of_lost_history("tensor", data)
+    return _copied(data, dtype, device, requires_grad)
+
+
+def _warn_of_lost_history(name: str, data: Any) -> None:
+    if isinstance(data, TensorBase):
+        advice = "write x.detach().clone() if you mean that, or x.clone() to let gradients through"
+        warnings.warn(f"{name}(x) copies the tensor x without its history: {advice}", UserWarning, stacklevel=3)
+
+
+def _copied(data: Any, dtype: DType, device: DeviceLike, requires_grad: bool) -> Tensor:
     found: set[np.dtype] = set()
-    data = _plain_data(data, found)
-    natural = dtypes.to_numpy(None) if not found else found.pop()
-    for other in found:
-        natural = dtypes.common(natural, other)
-    try:
-        array = quiet().run(np.array, data, dtypes.to_numpy(dtype, natural), order="C")
-    except OverflowError as error:
-        raise (ValueError if dtype is None else RuntimeError)(f"a value does not fit the dtype: {error}") from None
-    except ValueError as error:
-        raise ValueError(f"cannot make a tensor from this data; are all its rows equally long? ({error})") from None
+    if isinstance(data, TensorBase) or hasattr(data, "__cuda_array_interface__"):
+        source = data._array if isinstance(data, TensorBase) else devices.cupy().asarray(data)
+        found.add(foreign.numeric(source.dtype))
+        array = quiet().run(source.astype, _target(dtype, found), "C")
+    else:
+        plain = _plain_data(data, found)
+        try:
+            array = quiet().run(np.array, plain, _target(dtype, found), order="C")
+        except OverflowError as error:
+            raise (ValueError if dtype is None else RuntimeError)(f"a value does not fit the dtype: {error}") from None
+        except ValueError as error:
+            raise ValueError(f"cannot make a tensor from this data; are all its rows equally long? ({error})") from None
+    if dtype is None and foreign.UINT64 in found:
+        foreign.require_unwrapped(array)
     return leaf(array, device, requires_grad)
+
+
+def _target(dtype: DType, found: set[np.dtype]) -> np.dtype:
+    """The dtype that was asked for, or else the one that holds all those `found` in the data."""
+    if dtype is not None or not found:
+        return dtypes.to_numpy(dtype)
+    return functools.reduce(dtypes.common, map(foreign.held_as, found))
 
 
 def _plain_data(data: Any, found: set[np.dtype], depth: int = 0) -> Any:
@@ -64,8 +84,10 @@ def _plain_data(data: Any, found: set[np.dtype], depth: int = 0) -> Any:
         found.add(data._array.dtype)
         return data._array.item()
     if hasattr(data, "__array__"):
-        array = np.asarray(data)
-        found.add(_supported(array.dtype))
+        array = foreign.as_array(data)
+        if array.dtype == object and array.ndim and (depth or not isinstance(data, np.ndarray)):
+            return _plain_data(array.tolist(), found, depth)  # such as a pandas column of lists
+        found.add(foreign.numeric(array.dtype))
         return array
     if isinstance(data, (int, float)):  # such as an IntEnum
         return _plain_data(float(data) if isinstance(data, float) else int(data), found)
@@ -82,17 +104,15 @@ def _plain_data(data: Any, found: set[np.dtype], depth: int = 0) -> Any:
     return [_plain_data(item, found, depth + 1) for item in data]
 
 
-def _supported(dtype: np.dtype) -> np.dtype:
-    if dtype not in dtypes.FROM_NUMPY:
-        raise TypeError(f"can't convert an array of {dtype}: convert it first, as in array.astype('float32')")
-    return dtype
-
-
 def from_numpy(ndarray: np.ndarray) -> Tensor:
-    """A tensor on the same memory as a NumPy array."""
+    """A tensor on the same memory as a NumPy array. For uint16 to uint64, it is a read-only copy in a signed dtype."""
     if not isinstance(ndarray, np.ndarray):
         raise TypeError(f"from_numpy needs a NumPy array, not a {type(ndarray).__name__}: use microtorch.tensor(...)")
-    _supported(ndarray.dtype)
+    if ndarray.dtype in foreign.WIDENED:
+        ndarray = ndarray.astype(foreign.held_as(ndarray.dtype))
+        foreign.require_unwrapped(ndarray)
+        ndarray.flags.writeable = False  # a write could not reach the user's array, so it must raise
+    foreign.require_supported(ndarray.dtype)
     if any(stride < 0 or stride % ndarray.itemsize for stride in ndarray.strides):
         raise ValueError(f"a tensor cannot have the negative or uneven strides {ndarray.strides}: pass array.copy()")
     return wrap(memory.disowned(ndarray.view(np.ndarray)))
@@ -100,7 +120,7 @@ def from_numpy(ndarray: np.ndarray) -> Tensor:
 
 def as_tensor(data: Any, dtype: DType = None, device: DeviceLike = None) -> Tensor:
     """`tensor(data)`, but sharing memory and history with `data` where that is possible."""
-    if isinstance(data, np.ndarray):
+    if isinstance(data, np.ndarray) and (dtype is None or data.dtype not in foreign.WIDENED):
         data = from_numpy(data)
     if isinstance(data, TensorBase):
         return data.to(device=device, dtype=dtype)  # type: ignore[attr-defined]
@@ -112,9 +132,9 @@ def from_dlpack(ext_tensor: Any) -> Tensor:
     if not hasattr(ext_tensor, "__dlpack_device__"):
         raise TypeError(f"from_dlpack needs the array itself, not a {type(ext_tensor).__name__}")
     if ext_tensor.__dlpack_device__()[0] == 1:  # DLPack's code for the CPU
-        return from_numpy(np.from_dlpack(ext_tensor))
+        return from_numpy(foreign.from_dlpack(ext_tensor))
     array = devices.cupy().from_dlpack(ext_tensor)
-    _supported(array.dtype)
+    foreign.require_supported(array.dtype)
     return wrap(array)
 
 
@@ -194,7 +214,8 @@ def new_tensor(
     self: Tensor, data: Any, *, dtype: DType = None, device: DeviceLike = None, requires_grad: bool = False
 ) -> Tensor:
     """`tensor(data)`, with this tensor's dtype and device."""
-    return tensor(data, **like(self, dtype, device, requires_grad))
+    _warn_of_lost_history("new_tensor", data)
+    return _copied(data, **like(self, dtype, device, requires_grad))
 
 
 def new_full(
@@ -306,12 +327,8 @@ def logspace(
     requires_grad: bool = False,
 ) -> Tensor:
     """`base ** linspace(start, end, steps)`."""
-    return tensor(
-        base ** linspace(start, end, steps, dtype=dtypes.float64),
-        dtype=dtype or dtypes.get_default_dtype(),
-        device=device,
-        requires_grad=requires_grad,
-    )
+    powers = base ** linspace(start, end, steps, dtype=dtypes.float64)
+    return _copied(powers, dtype or dtypes.get_default_dtype(), device, requires_grad)
 
 
 def _number(value: Any) -> Any:
