@@ -34,6 +34,7 @@ if _typing.TYPE_CHECKING:
     from microtorch import distributions as distributions
     from microtorch import nn as nn
     from microtorch import optim as optim
+    from microtorch import serialization as serialization
     from microtorch import testing as testing
     from microtorch import utils as utils
     from microtorch import viz as viz
@@ -54,6 +55,7 @@ else:
         "distributions",
         "nn",
         "optim",
+        "serialization",
         "testing",
         "utils",
         "viz",

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import Any
 
-from microtorch import tensor_types
+from microtorch import random, tensor_types
 from microtorch import unsupported as _unsupported
 from microtorch.arrays import devices
+from microtorch.tensors import Tensor
 
 __all__ = [
     "FloatTensor", "DoubleTensor", "LongTensor", "is_available", "device_count", "current_device", "set_device",
     "get_device_name", "synchronize", "memory_allocated", "memory_reserved", "max_memory_allocated", "empty_cache",
-    "manual_seed", "manual_seed_all",
+    "manual_seed", "manual_seed_all", "get_rng_state", "set_rng_state", "get_rng_state_all", "set_rng_state_all",
 ]  # fmt: skip
 
 FloatTensor, DoubleTensor = tensor_types.FloatTensor.on_gpu, tensor_types.DoubleTensor.on_gpu
@@ -82,6 +84,30 @@ def manual_seed(seed: int) -> None:
 
 
 manual_seed_all = manual_seed
+
+
+def get_rng_state(device: devices.DeviceLike = "cuda") -> Tensor:
+    """The state of the one stream that both devices draw from."""
+    _library(device)
+    return random.get_rng_state()
+
+
+def set_rng_state(new_state: Tensor, device: devices.DeviceLike = "cuda") -> None:
+    """Restore that stream. Without a GPU this does nothing, as in PyTorch."""
+    if is_available():
+        _library(device)
+        random.set_rng_state(new_state)
+
+
+def get_rng_state_all() -> list[Tensor]:
+    """`get_rng_state` for each GPU."""
+    return [get_rng_state(index) for index in range(device_count())]
+
+
+def set_rng_state_all(new_states: Iterable[Tensor]) -> None:
+    """`set_rng_state` for each GPU."""
+    for index, state in reversed(list(enumerate(new_states))):  # a GPU that is missing raises before any change
+        set_rng_state(state, index)
 
 
 def _library(device: devices.DeviceLike) -> Any:

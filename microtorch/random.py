@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 import operator
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
 from microtorch.arrays import Array, devices, dtypes, shapes
 from microtorch.arrays.devices import DeviceLike
-from microtorch.arrays.stream import Generator
+from microtorch.arrays.stream import Generator as Stream
 from microtorch.creation import DType, leaf, like
 from microtorch.engine.arguments import array_of, composite
 from microtorch.engine.inplace import EVERYTHING, assign
@@ -22,8 +23,29 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Generator", "default_generator", "manual_seed", "seed", "initial_seed", "rand", "randn", "randint", "randperm",
-    "rand_like", "randn_like", "randint_like", "normal", "bernoulli", "multinomial",
+    "rand_like", "randn_like", "randint_like", "normal", "bernoulli", "multinomial", "get_rng_state", "set_rng_state",
 ]  # fmt: skip
+
+
+class Generator(Stream):
+    """A stream of random numbers. Given the same seed or state, it yields what PyTorch's CPU generator does."""
+
+    def get_state(self) -> Tensor:
+        """The place in the stream, as bytes that `set_state` takes in either library."""
+        return wrap(self._state_bytes())
+
+    def set_state(self, new_state: Tensor, /) -> Self:
+        """Go on from the place that `get_state` gave."""
+        if not isinstance(new_state, TensorBase) or new_state.dtype is not dtypes.uint8:
+            found = new_state.dtype if isinstance(new_state, TensorBase) else f"a {type(new_state).__name__}"
+            raise TypeError(f"a random state is a tensor of torch.uint8, not {found}")
+        self._restore(devices.to_host(new_state._array))
+        return self
+
+    def clone_state(self) -> Generator:
+        """Another generator at the same place in the stream."""
+        return Generator(self.device).set_state(self.get_state())
+
 
 Source = Generator | None
 default_generator = Generator()
@@ -44,6 +66,27 @@ def seed() -> int:
 def initial_seed() -> int:
     """The seed that random numbers last started from."""
     return default_generator.initial_seed()
+
+
+def get_rng_state() -> Tensor:
+    """The state of the default generator. Save it in a checkpoint, so that a resumed run repeats exactly."""
+    return default_generator.get_state()
+
+
+def set_rng_state(new_state: Tensor) -> None:
+    """Go on from a state that `get_rng_state` gave, in either library."""
+    default_generator.set_state(new_state)
+
+
+@contextlib.contextmanager
+def fork_rng(devices: Any = None, enabled: bool = True, *, device_type: str | None = None) -> Iterator[None]:
+    """Put the default generator back afterwards. It serves all devices, so naming some changes nothing."""
+    state = get_rng_state()
+    try:
+        yield
+    finally:
+        if enabled:
+            set_rng_state(state)
 
 
 def rand(

@@ -8,7 +8,7 @@ import textwrap
 from pathlib import Path
 
 NAMESPACES = """nn nn.functional nn.init nn.utils nn.utils.rnn optim optim.lr_scheduler autograd autograd.functional
-nn.parallel utils.data distributed distributions cuda accelerator backends.mps testing"""
+nn.parallel utils.data distributed distributions cuda accelerator backends.mps serialization testing"""
 
 
 def namespaces(library):

@@ -6,9 +6,11 @@ import io
 import os
 import pickle
 import pickletools
+import shutil
 import stat
 import subprocess
 import sys
+import tempfile
 import tracemalloc
 import zipfile
 from collections import Counter, OrderedDict
@@ -109,8 +111,10 @@ def test_pytorch_opens_ours_by_default(torch, tmp_path, mmap):
 
 @pytest.mark.parametrize("weights_only", [None, False])
 @pytest.mark.parametrize("protocol", [2, 5])
-def test_we_open_pytorchs(torch, tmp_path, protocol, weights_only):
-    torch.save(everything(torch), tmp_path / "theirs.pt", pickle_protocol=protocol)
+@pytest.mark.parametrize("is_zip", [True, False])
+def test_we_open_pytorchs(torch, tmp_path, protocol, weights_only, is_zip):
+    options = {"pickle_protocol": protocol, "_use_new_zipfile_serialization": is_zip}
+    torch.save(everything(torch), tmp_path / "theirs.pt", **options)
     check_everything(load(str(tmp_path / "theirs.pt"), weights_only=weights_only), mt)
 
 
@@ -173,6 +177,58 @@ def test_open_files_are_used_from_their_position(torch, tmp_path):
         with open(tmp_path / "file", "rb") as file:
             file.seek(6)
             assert loader(file).tolist() == [1, 1] and not file.closed
+
+
+def test_saves_to_one_file_load_in_turn(torch, tmp_path):
+    inner = saved(mt.ones(1))
+    with open(tmp_path / "file", "wb") as file:
+        save(mt.tensor(list(inner), dtype=mt.uint8), file)  # the end of another archive lies within it
+        torch.save(torch.arange(300_000), file)
+        torch.save(torch.ones(2), file, _use_new_zipfile_serialization=False)
+        save("last", file)
+        pickle.dump(bytes(100_000), file)
+    with open(tmp_path / "file", "rb") as file:
+        assert bytes(load(file).tolist()) == inner and mt.equal(load(file), mt.arange(300_000))
+        assert load(file).tolist() == [1, 1] and load(file) == "last" and pickle.load(file) == bytes(100_000)
+
+
+def test_a_cut_checkpoint_is_not_mistaken_for_the_next():
+    with pytest.raises(RuntimeError, match="cut short"):
+        loaded(saved("first")[:-30] + saved("second"))
+
+
+def test_settings_that_pytorch_saves(torch):
+    settings = [torch.__version__, torch.bfloat16, torch.uint16, torch.FloatTensor, torch.cuda.FloatTensor]
+    absent = [torch.complex64, torch.float8_e4m3fn, torch.qint8, torch.per_tensor_affine]
+    for weights_only in (True, False):
+        ours, others = loaded(saved([settings, absent], torch.save), weights_only=weights_only)
+        assert ours == [str(torch.__version__), mt.float32, mt.int32, mt.FloatTensor, mt.cuda.FloatTensor]
+        assert repr(others) == repr(absent)
+    assert torch.load(io.BytesIO(saved([ours[3:], others]))) == [settings[3:], absent]
+    with pytest.raises(TypeError, match="complex64"):
+        mt.zeros(1, dtype=others[0])
+
+
+RESULTS = ["x.max(0)", "x.min(0)", "x.sort()", "x.topk(1)", "x.median(0)", "lib.histogram(x, 2)"]
+
+
+@pytest.mark.parametrize("code", [*RESULTS, "x.cummax(0)", "x.kthvalue(1)", "x.mode()", "x.aminmax()"])
+def test_results_of_ops_move_both_ways(torch, code):
+    theirs = eval(code, {"lib": torch, "x": torch.tensor([[1.0, 4.0], [3.0, 2.0]])})
+    ours = loaded(saved(theirs, torch.save))
+    assert ours._fields == theirs.__match_args__ and described(ours)[1] == described(theirs)[1]
+    back = torch.load(io.BytesIO(saved(ours)), weights_only=False)
+    assert type(back) is type(theirs) and described(back) == described(theirs)
+    if code in RESULTS:
+        own = eval(code, {"lib": mt, "x": mt.tensor([[1.0, 4.0], [3.0, 2.0]])})
+        assert type(loaded(saved(own))) is type(own) is type(ours)
+
+
+def test_packed_sequences_move_both_ways(torch):
+    theirs = torch.nn.utils.rnn.pack_sequence([torch.ones(2), torch.zeros(1)])
+    ours = loaded(saved(theirs, torch.save), weights_only=False)
+    assert type(ours) is nn.utils.rnn.PackedSequence and described(ours) == described(theirs)
+    assert type(torch.load(io.BytesIO(saved(ours)), weights_only=False)) is type(theirs)
 
 
 def test_large_tensors_are_not_held_twice(tmp_path):
@@ -425,6 +481,8 @@ PROGRAMS = {
     "many copies": b"cbuiltins\nbytearray\nq\x00B\x10\x27\0\0" + bytes(10_000) + b"\x85q\x01" + b"h\x00h\x01R" * 2000,
     "a key that doubles": b"})" + b"q\x00h\x00\x86" * 80 + b"Ns",
     "a deep key": b"})" + b"\x85" * 5000 + b"Ns",
+    "a doubling key in pairs": b"ccollections\nOrderedDict\n])" + b"q\x00h\x00\x86" * 80 + b"N\x86a\x85R",
+    "many generators": b"ctorch._C\nGenerator\n)R",
     "an empty stack": b"",
 }
 
@@ -492,8 +550,6 @@ def test_foreign_files():
 
 
 def test_what_only_pytorch_has(torch):
-    with pytest.raises(pickle.UnpicklingError, match="legacy"):
-        loaded(saved(1, torch.save, _use_new_zipfile_serialization=False))
     for tensor in (torch.eye(2).to_sparse(), torch.tensor([1j]), torch.ones(1, dtype=torch.uint16)):
         with pytest.raises(pickle.UnpicklingError, match="microtorch cannot load"):
             loaded(saved(tensor, torch.save))
@@ -580,6 +636,43 @@ def test_links_and_permissions_are_kept(tmp_path, name):
         save({"x": lambda: None}, link)
     assert link.is_symlink() and stat.S_IMODE(real.stat().st_mode) == 0o640
     assert load(real)["x"].item() == 1 and len(os.listdir(tmp_path)) == 3
+
+
+@pytest.mark.parametrize("suffix", [".pt", ".safetensors"])
+def test_saving_by_name_reaches_an_open_temporary_file(tmp_path, suffix):
+    with tempfile.NamedTemporaryFile(suffix=suffix, dir=tmp_path, buffering=0) as file:
+        for size in (100, 2):
+            save({"x": mt.ones(size)}, file.name)
+            file.seek(0)
+            assert file.read() == Path(file.name).read_bytes() and len(load(file.name)["x"]) == size
+    assert not os.listdir(tmp_path)
+
+
+def test_an_empty_file_is_filled_and_a_reader_keeps_a_full_one(tmp_path):
+    (tmp_path / "model.pt").touch()
+    with open(tmp_path / "model.pt", "rb") as reader:
+        save("first", tmp_path / "model.pt")
+        save("second", tmp_path / "model.pt")
+        assert (load(reader), load(tmp_path / "model.pt")) == ("first", "second")
+
+
+@pytest.mark.parametrize("previous", [b"", b"previous"])
+def test_a_failed_save_over_an_open_file_loses_nothing(tmp_path, monkeypatch, previous):
+    def fills_the_disk(source, target, copyfile=shutil.copyfile):
+        copyfile(source, target)
+        if Path(source).read_bytes() != previous:
+            os.truncate(target, 20)
+            raise OSError("No space left on device")
+
+    with open(tmp_path / "model.pt", "wb+", buffering=0) as file:
+        file.write(previous)
+        with pytest.raises((pickle.PicklingError, AttributeError)):
+            save(lambda: None, file.name)
+        monkeypatch.setattr(shutil, "copyfile", fills_the_disk)
+        with pytest.raises(OSError, match="No space"):
+            save(mt.ones(2), file.name)
+        file.seek(0)
+        assert file.read() == previous and os.listdir(tmp_path) == ["model.pt"]
 
 
 def test_a_pipe_is_written_to_and_not_replaced(tmp_path):

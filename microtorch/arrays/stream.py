@@ -13,6 +13,16 @@ import numpy as np
 from microtorch.arrays import Shape, devices
 
 _BLOCK = 16  # normals are made in blocks of this many
+_WORDS = 624  # the twister makes this many at once
+# A state as PyTorch lays it out. `left` counts down to the next twist, and the bytes between the fields are zero.
+_STATE = np.dtype(
+    {
+        "names": ["seed", "left", "is_seeded", "next", "words", "spare_normal", "has_spare"],
+        "formats": ["u8", "i4", "i4", "u8", f"{_WORDS}u8", "f8", "i4"],
+        "offsets": [0, 8, 12, 16, 24, 5024, 5040],
+        "itemsize": 5056,
+    }
+)
 
 
 class Generator:
@@ -39,6 +49,29 @@ class Generator:
     def initial_seed(self) -> int:
         """The seed that the stream started from."""
         return self._seed
+
+    def _state_bytes(self) -> np.ndarray:
+        raw, twister = np.zeros(_STATE.itemsize, np.uint8), self._twister.state["state"]
+        state = raw.view(_STATE)[0]
+        state["seed"], state["is_seeded"], state["words"] = self.initial_seed(), 1, twister["key"]
+        state["left"] = _WORDS + 1 - twister["pos"]
+        state["next"] = 0 if twister["key"][0] == self._seed % 2**32 else twister["pos"]  # 0 until the first twist
+        state["spare_normal"], state["has_spare"] = self._spare_normal or 0, self._spare_normal is not None
+        return raw
+
+    def _restore(self, raw: np.ndarray) -> None:
+        if raw.size != _STATE.itemsize:
+            raise RuntimeError(
+                f"a random state has {_STATE.itemsize} bytes, not {raw.size}. "
+                "One from PyTorch's CUDA generator cannot be used: both devices draw from the CPU's stream here"
+            )
+        state = np.frombuffer(raw.tobytes(), _STATE)[0]
+        if not (state["is_seeded"] and 1 <= state["left"] <= _WORDS):
+            raise RuntimeError("this is not a valid random state: pass one from get_rng_state() or get_state()")
+        self.manual_seed(int(state["seed"]))
+        twister = {"key": state["words"].astype(np.uint32), "pos": _WORDS + 1 - int(state["left"])}
+        self._twister.state = {"bit_generator": "MT19937", "state": twister}
+        self._spare_normal = float(state["spare_normal"]) if state["has_spare"] else None
 
     @functools.cached_property
     def _twister(self) -> Any:

@@ -3,16 +3,20 @@
 from __future__ import annotations
 
 import contextlib
-import io
-import pickle
+import re
 import struct
 import zipfile
 from collections.abc import Iterable, Iterator
 from typing import IO, Any
 
+from microtorch.serialization.files import Bounded
+
 PIECE = 1 << 20  # records move in pieces of this many bytes, so that none is in memory twice
 _ALIGNMENT = 64  # PyTorch can map records into memory, and expects them to start at a multiple of this
-_LEGACY_MAGIC = (0x1950A86A20F9469CFC6C).to_bytes(10, "little")
+MAGIC = b"PK\x03\x04"
+# An archive's last record has a signature, the size and offset of the directory, and the length of a comment.
+_LAST, _LAST_SIGNATURE = struct.Struct("<4s8xIIH"), b"PK\x05\x06"
+_LOCATOR = struct.Struct("<4s4xQ4x")  # with 64-bit sizes this comes before it, and points to the 56 bytes before itself
 
 
 def damaged(cause: str) -> RuntimeError:
@@ -49,12 +53,12 @@ def write(file: IO[bytes], records: Iterable[tuple[str, int, Iterable[Any]]]) ->
 class Reader:
     """The records of an archive. Together they are no larger than the file, and each is checked as it is read."""
 
-    def __init__(self, file: IO[bytes]) -> None:
+    def __init__(self, file: Bounded) -> None:
         start = file.tell()
-        _require_zip(file.read(32))
-        file_size = file.seek(0, io.SEEK_END) - start
+        self.end = file.end = _end_of_archive(file, start)
+        file_size = self.end - start
         with _zip_errors():
-            self._zip = zipfile.ZipFile(file)
+            self._zip = zipfile.ZipFile(file)  # type: ignore[call-overload]
         entries = self._zip.infolist()
         self._records = {entry.filename.partition("/")[2]: entry for entry in entries}
         if "constants.pkl" in self._records:
@@ -68,6 +72,8 @@ class Reader:
             raise damaged(f"its records claim {claimed} bytes, and the file has {file_size}")
         if any(not 0 <= entry.header_offset - start < file_size for entry in entries):
             raise damaged("a record lies outside the file")
+        if all(entry.header_offset != start for entry in entries):
+            raise damaged("it is cut short, and another archive follows it")
 
     def __contains__(self, name: str) -> bool:
         return name in self._records
@@ -93,16 +99,27 @@ class Reader:
                 yield piece
 
 
-def _require_zip(head: bytes) -> None:
-    if not head:
-        raise EOFError("there is no checkpoint to read: the file is empty, or is open at its end and needs seek(0)")
-    if _LEGACY_MAGIC in head:
-        raise pickle.UnpicklingError("this checkpoint has PyTorch's legacy format: load and save it again in PyTorch")
-    if not head.startswith(b"PK\x03\x04"):
-        raise pickle.UnpicklingError(
-            f"this is not a checkpoint written by save(): it starts with {head[:16]!r}. "
-            "A safetensors file needs a path that ends in .safetensors"
-        )
+def _end_of_archive(file: Bounded, start: int) -> int:
+    """Where the archive at `start` ends. `zipfile` would read the last of several that were saved to one file."""
+    if _is_last_record(file, start, file.end - _LAST.size):
+        return file.end
+    for offset in range(start, file.end, PIECE):
+        file.seek(offset)
+        for found in re.finditer(_LAST_SIGNATURE, file.read(PIECE + len(_LAST_SIGNATURE) - 1)):
+            if _is_last_record(file, start, offset + found.start()):
+                return offset + found.start() + _LAST.size
+    return file.end
+
+
+def _is_last_record(file: Bounded, start: int, position: int) -> bool:
+    """Whether the record at `position` ends the archive at `start`. If so, its offsets lead up to itself."""
+    if position - _LOCATOR.size < start or position + _LAST.size > file.end:
+        return False
+    file.seek(position - _LOCATOR.size)
+    locator_signature, pointer = _LOCATOR.unpack(file.read(_LOCATOR.size))
+    signature, size, offset, comment = _LAST.unpack(file.read(_LAST.size))
+    length = pointer + 56 + _LOCATOR.size if locator_signature == b"PK\x06\x07" else offset + size
+    return signature == _LAST_SIGNATURE and not comment and start + length == position
 
 
 @contextlib.contextmanager

@@ -13,6 +13,7 @@ from microtorch.arrays import Array, devices
 from microtorch.arrays.shapes import Size
 from microtorch.nn.modules.module import Module
 from microtorch.nn.parameter import Parameter
+from microtorch.random import Generator
 from microtorch.serialization import storages, vocabulary, whole_modules
 from microtorch.serialization.storages import Storage
 from microtorch.tensors import Tensor
@@ -70,6 +71,10 @@ class _Pickler(pickle._Pickler):
         if isinstance(obj, Module):
             parts = obj.__reduce_ex__(self.proto)
             return (*parts[:2], whole_modules.saved_state(parts[2]), *parts[3:]) if len(parts) > 2 else parts
+        if type(obj) in vocabulary.RESULT_REBUILDERS:
+            return vocabulary.RESULT_REBUILDERS[type(obj)], (tuple(obj), {})
+        if type(obj) is Generator:
+            return Generator, (obj.device,), (obj.initial_seed(), None, obj.get_state())
         if type(obj) is Size:
             return Size, (tuple(obj),)
         if type(obj) is devices.device:

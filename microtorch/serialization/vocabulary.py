@@ -2,15 +2,22 @@
 
 from __future__ import annotations
 
+import collections
+import functools
 import pickle
+from dataclasses import dataclass
 from typing import Any
 
-from microtorch.arrays import devices, dtypes
+from microtorch.arrays import devices, dtypes, foreign
 from microtorch.arrays.shapes import Size
 from microtorch.engine.tensor_base import wrap
 from microtorch.nn.parameter import Parameter
+from microtorch.nn.utils.rnn import PackedSequence
+from microtorch.ops import ordering, statistics
+from microtorch.random import Generator
 from microtorch.serialization import storages
 from microtorch.serialization.archive import damaged
+from microtorch.tensor_types import TensorType
 from microtorch.tensors import Tensor
 
 
@@ -32,6 +39,23 @@ def rebuild_tensor(
         )
     array = storages.window(flat[offset:], shape, strides) if span else flat[:0].reshape(shape)
     return wrap(array).requires_grad_(_flag(requires_grad))
+
+
+def rebuild_early_tensor(storage: Any, offset: Any, shape: Any, strides: Any) -> Tensor:
+    """A tensor from before PyTorch 0.4, when one with no dimensions was empty."""
+    if shape == strides == ():
+        shape, strides = (0,), (1,)
+    return rebuild_tensor(storage, offset, shape, strides, False, None)
+
+
+def fill_early_variable(blank: Tensor, state: Any) -> None:
+    """Before PyTorch 0.4, a Variable or Parameter was made empty and then given its data."""
+    match state:
+        case (Tensor() as data, _, _, requires_grad, _) if not blank.numel():
+            blank.requires_grad_(False).data = data
+            blank.requires_grad_(_flag(requires_grad))
+        case _:
+            raise damaged("a variable has no data")
 
 
 def rebuild_parameter(data: Any, requires_grad: Any, hooks: Any) -> Tensor:
@@ -60,6 +84,13 @@ def rebuild_with_class(rebuild: Any, cls: Any, arguments: Any, attributes: Any) 
     return tensor
 
 
+def rebuild_result(cls: Any, fields: Any, hidden: Any = None) -> Any:
+    """The named tuple that an op such as `max` returns."""
+    if type(fields) is not tuple or len(fields) != len(cls._fields):
+        raise damaged("an op's result has the wrong number of fields")
+    return cls(*fields)
+
+
 def set_attributes(target: Any, attributes: Any) -> None:
     """Give `target` the attributes that a user had set on it. They may not hide its methods or its workings."""
     if attributes is None:
@@ -85,6 +116,27 @@ def _flag(value: Any) -> bool:
     return value
 
 
+@dataclass(frozen=True)
+class Absent:
+    """A constant of PyTorch's, such as `complex64`, that a file may hold as a setting. No op accepts it."""
+
+    name: str
+
+    def __repr__(self) -> str:
+        return f"torch.{self.name}"
+
+
+_ABSENT = """complex32 complex64 complex128 float8_e4m3fn float8_e4m3fnuz float8_e5m2 float8_e5m2fnuz float8_e8m0fnu
+qint8 qint32 quint8 quint4x2 quint2x4 per_tensor_affine per_tensor_symmetric per_channel_affine per_channel_symmetric"""
+_RESULTS = [
+    ordering.Max, ordering.Min, ordering.Sort, ordering.TopK, ordering.Median, statistics.Histogram,
+    # These ops are not offered, but a file can hold what they returned.
+    *(type(name, (ordering.ValuesAndIndices,), {}) for name in ("cummax", "cummin", "kthvalue", "mode", "nanmedian")),
+    collections.namedtuple("aminmax", "min max"),
+]  # fmt: skip
+RESULT_REBUILDERS = {cls: functools.partial(rebuild_result, cls) for cls in _RESULTS}
+
+# The names that `save` writes.
 TORCH_NAMES: dict[tuple[str, str], Any] = {
     ("torch._utils", "_rebuild_tensor_v2"): rebuild_tensor,
     ("torch._utils", "_rebuild_parameter"): rebuild_parameter,
@@ -96,6 +148,19 @@ TORCH_NAMES: dict[tuple[str, str], Any] = {
     ("torch", "device"): devices.device,
     **{("torch", dtype.numpy.name): dtype for dtype in dtypes.FROM_NUMPY.values()},
     **{("torch", name): kind for name, kind in storages.TYPES.items()},
+    **{(name.rpartition(".")[0], name.rpartition(".")[2]): kind for name, kind in TensorType.by_name.items()},
+    **{("torch", name): Absent(name) for name in _ABSENT.split()},
+    **{("torch.return_types", cls.__name__.lower()): rebuild for cls, rebuild in RESULT_REBUILDERS.items()},
+    ("torch.nn.utils.rnn", "PackedSequence"): PackedSequence,
+    ("torch._C", "Generator"): Generator,
+}
+# Those that `load` reads. A dtype that we lack becomes the one that holds its values.
+NAMES = TORCH_NAMES | {
+    ("torch._utils", "_rebuild_tensor"): rebuild_early_tensor,
+    ("torch.autograd.variable", "Variable"): Tensor,
+    ("torch.torch_version", "TorchVersion"): str,
+    ("torch", "bfloat16"): dtypes.float32,
+    **{("torch", narrow.name): dtypes.FROM_NUMPY[wide] for narrow, wide in foreign.WIDENED.items()},
 }
 
 
