@@ -29,13 +29,14 @@ from microtorch.compiler.snapshot import ABSENT, Snapshot
 from microtorch.compiler.watching import Watcher, author
 from microtorch.engine.graph import Op
 from microtorch.nn import Module, Parameter
+from microtorch.nn.modules.members import blank
 from microtorch.optim import Optimizer
 from microtorch.tensors import Tensor
 
 _LARGEST_ARRAY = 2**20  # bytes that we will compare at each call
 _LEAVES_ARRAY = {"tofile", "dump", "ctypes", "base"}  # these attributes reach beyond an array's own values
 _ABOUT_STORAGE = {"data_ptr", "storage_offset", "_base", "_version"}  # a stand-in would answer for itself
-_MODULE_TABLES = ("_children", "_forward_hooks", "_forward_pre_hooks")  # always dicts, and mostly empty
+_MODULE_TABLES = (*blank(), "_forward_hooks", "_forward_pre_hooks")  # always containers, and mostly empty
 
 
 @dataclass
@@ -295,10 +296,13 @@ class Guards(Conditions):
             if inherited is not ABSENT and not hasattr(type(inherited), "__get__"):  # data that it could come to hide
                 self.require(f"{attribute!r} not in {name}.__dict__", f"{label}.{attribute}")
         for attribute, member in own.items():
-            if isinstance(value, Module) and attribute in _MODULE_TABLES and not member:
+            is_read = is_open or attribute in self.watcher.attributes
+            is_table = isinstance(value, Module) and attribute in _MODULE_TABLES
+            if is_table:  # assigning a member changes these, with no line that names them
                 self.snapshot.container(member, label)
-                self.require(f"not {name}.{attribute}", f"{label}.{attribute}")
-            elif is_open or attribute in self.watcher.attributes:
+            if is_table and not member and (is_read or attribute.endswith("hooks")):
+                self.require(f"not {_attribute_source(value, name, attribute)}", f"{label}.{attribute}")
+            elif is_read:
                 self.walk(member, _attribute_source(value, name, attribute), f"{label}.{attribute}")
 
     def _slots(self, value: Any, name: str, label: str, is_open: bool) -> None:

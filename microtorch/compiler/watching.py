@@ -14,8 +14,10 @@ from types import CodeType, FrameType
 from typing import Any
 
 from microtorch.compiler.program import Refusal
+from microtorch.nn.modules import members
 
 _WITH_STATE = ("microtorch.nn.modules", "microtorch.optim", "microtorch.distributions")  # their objects have settings
+_TABLES = tuple(members.TABLES.values())  # attributes of a module that our lines name by a string
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib")
 _BY_NAME = {"getattr", "hasattr", "setattr", "vars", "__dict__", "attrgetter", "methodcaller", "format", "format_map"}
 _BY_IDENTITY = {"IS_OP", "BUILD_SET", "SET_ADD", "BUILD_MAP", "MAP_ADD"}  # a tensor's hash is its identity
@@ -95,6 +97,8 @@ class Watcher:
         for instruction in dis.get_instructions(frame.f_code):
             if instruction.positions is not None and instruction.positions.lineno == frame.f_lineno:
                 name = instruction.argval if instruction.opcode in dis.hasname else None
+                if not is_users and instruction.opname == "LOAD_CONST" and instruction.argval in _TABLES:
+                    name = instruction.argval
                 (self._note_users if is_users else self._note_ours)(frame, instruction.opname, name)
 
     def _note_users(self, frame: FrameType, operation: str, name: str | None) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import numbers
+import warnings
 from collections.abc import Callable
 
 import numpy as np
@@ -68,6 +69,10 @@ def trunc_normal_(
     if not (a <= b and std > 0 and math.isfinite(mean)):
         raise RuntimeError(
             f"trunc_normal_ needs a <= b, std > 0 and a finite mean, but got {a=}, {b=}, {std=}, {mean=}"
+        )
+    if not a - 2 * std <= mean <= b + 2 * std:
+        warnings.warn(
+            f"{mean=} lies over 2 std outside [{a}, {b}]: the bounds are values, not counts of std", stacklevel=3
         )
     blank = tensor.clone()
 
@@ -164,6 +169,8 @@ def _kaiming_std(tensor: Tensor, slope: float, mode: str, nonlinearity: str) -> 
     fans = dict(zip(("fan_in", "fan_out"), _calculate_fan_in_and_fan_out(tensor)))
     if mode.lower() not in fans:
         raise ValueError(f'mode must be "fan_in" or "fan_out", not {mode!r}')
+    if tensor.numel() == 0:
+        warnings.warn(f"a tensor of shape {list(tensor.shape)} has no elements to initialise", stacklevel=3)
     return calculate_gain(nonlinearity, slope) / math.sqrt(max(fans[mode.lower()], 1))  # an empty tensor's fan is 0
 
 

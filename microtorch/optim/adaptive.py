@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Iterable, Mapping
+from typing import Any, ClassVar
 
 import numpy as np
 
 from microtorch.arrays import Array
-from microtorch.optim.optimizer import Group, Optimizer, Params, learning_rate, require_nonnegative
+from microtorch.creation import tensor
+from microtorch.optim.optimizer import Group, Optimizer, Params, fill_in, learning_rate, require_nonnegative
 from microtorch.optim.packing import Pack, packs_of
 
 __all__ = ["Adam", "AdamW", "RMSprop", "Adadelta"]
@@ -16,41 +18,50 @@ __all__ = ["Adam", "AdamW", "RMSprop", "Adadelta"]
 class _Adaptive(Optimizer):
     """A subclass names its running averages, and says how far to move given them."""
 
+    _mt_packs: Mapping[int, tuple[list[Any], list[Pack]]] = {}  # by the id of their group
+    _mt_ignored_hooks: ClassVar = {"_init_group": "step"}
+
     def __init__(self, params: Params, settings: dict[str, Any]) -> None:
         require_nonnegative(**{name: settings[name] for name in ("lr", "eps", "weight_decay")})
-        self._packs: dict[int, tuple[list[Any], list[Pack]]] = {}
         super().__init__(params, settings)
 
-    def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_packs": {}}  # copied views would no longer show their vectors
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        self._mt_packs = {}  # copied views would no longer show their vectors
+        fill_in(self, maximize=False, foreach=None, capturable=False, differentiable=False)
+        for own in self.state.values():
+            if isinstance(own, dict) and isinstance(own.get("step"), (int, float)):
+                own["step"] = tensor(float(own["step"]))
 
-    def _averages(self, group: Group) -> list[str]:
+    def _mt_averages(self, group: Group) -> list[str]:
         raise NotImplementedError
 
-    def _change(self, grad: Array, averages: dict[str, Array], step: float, group: Group) -> Array:
+    def _mt_change(self, grad: Array, averages: dict[str, Array], step: float, group: Group) -> Array:
         """Update `averages` in place, and return what to subtract from the parameters."""
         raise NotImplementedError
 
-    def _update(self, group: Group) -> None:
-        for pack in self._current_packs(group):
+    def _mt_update(self, group: Group) -> None:
+        for pack in self._mt_current_packs(group):
             grad = -pack.gradients() if group["maximize"] else pack.gradients()
             decay, decoupled = float(group["weight_decay"]), group.get("decoupled_weight_decay")
             if decay and not decoupled:
                 grad = grad + decay * pack.values()
             averages = {name: vector._array for name, vector in pack.vectors.items()}
-            change = self._change(grad, averages, pack.count_step(), group)
+            change = self._mt_change(grad, averages, pack.count_step(), group)
             if decay and decoupled:
                 change += learning_rate(group) * decay * pack.values()
             pack.subtract(change)
 
-    def _current_packs(self, group: Group) -> list[Pack]:
-        params, names = [param for param in group["params"] if param._grad is not None], self._averages(group)
+    def _mt_current_packs(self, group: Group) -> Iterable[Pack]:
+        params, names = [param for param in group["params"] if param._grad is not None], self._mt_averages(group)
         key = [names, *map(id, params)]
-        known, packs = self._packs.get(id(group), (None, []))
+        known, packs = self._mt_packs.get(id(group), (None, []))
         if key != known or not all(pack.is_current(self.state) for pack in packs):
+            if len(set(params)) < len(params):  # the second update of a parameter must see the first
+                return (pack for param in params for pack in packs_of([param], self.state, names))
             packs = packs_of(params, self.state, names)
             live = {id(one) for one in self.param_groups}
-            self._packs = {at: kept for at, kept in self._packs.items() if at in live} | {id(group): (key, packs)}
+            self._mt_packs = {at: kept for at, kept in self._mt_packs.items() if at in live} | {id(group): (key, packs)}
         return packs
 
 
@@ -63,6 +74,8 @@ def _blend(average: Array, value: Array, keep: float) -> Array:
 
 class Adam(_Adaptive):
     """Steps along the mean gradient, divided by the root of the mean squared gradient."""
+
+    _mt_needs = ("lr", "betas", "eps", "weight_decay")
 
     def __init__(
         self,
@@ -90,10 +103,14 @@ class Adam(_Adaptive):
         }
         super().__init__(params, settings | options | {"decoupled_weight_decay": decoupled_weight_decay})
 
-    def _averages(self, group: Group) -> list[str]:
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        fill_in(self, amsgrad=False, fused=None, decoupled_weight_decay=False)
+
+    def _mt_averages(self, group: Group) -> list[str]:
         return ["exp_avg", "exp_avg_sq", "max_exp_avg_sq"] if group["amsgrad"] else ["exp_avg", "exp_avg_sq"]
 
-    def _change(self, grad: Array, averages: dict[str, Array], step: float, group: Group) -> Array:
+    def _mt_change(self, grad: Array, averages: dict[str, Array], step: float, group: Group) -> Array:
         beta1, beta2 = map(float, group["betas"])
         mean = _blend(averages["exp_avg"], grad, beta1)
         mean_square = _blend(averages["exp_avg_sq"], grad * grad, beta2)
@@ -132,9 +149,16 @@ class AdamW(Adam):
         }
         super().__init__(params, lr, betas, eps, weight_decay, amsgrad, **options)
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        for group in self.param_groups:
+            group["decoupled_weight_decay"] = True  # also for groups that Adam saved
+
 
 class RMSprop(_Adaptive):
     """Steps along the gradient, divided by the root of the mean squared gradient."""
+
+    _mt_needs = ("lr", "alpha", "eps", "weight_decay")
 
     def __init__(
         self,
@@ -162,10 +186,14 @@ class RMSprop(_Adaptive):
             params, settings | {"capturable": False, "foreach": foreach, "maximize": maximize, "differentiable": False}
         )
 
-    def _averages(self, group: Group) -> list[str]:
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        fill_in(self, momentum=0, centered=False)
+
+    def _mt_averages(self, group: Group) -> list[str]:
         return ["square_avg", *["momentum_buffer"] * (group["momentum"] > 0), *["grad_avg"] * group["centered"]]
 
-    def _change(self, grad: Array, averages: dict[str, Array], step: float, group: Group) -> Array:
+    def _mt_change(self, grad: Array, averages: dict[str, Array], step: float, group: Group) -> Array:
         spread = _blend(averages["square_avg"], grad * grad, float(group["alpha"]))
         if group["centered"]:
             spread = spread - _blend(averages["grad_avg"], grad, float(group["alpha"])) ** 2
@@ -180,6 +208,8 @@ class RMSprop(_Adaptive):
 
 class Adadelta(_Adaptive):
     """`RMSprop`, with the size of recent steps in place of a learning rate."""
+
+    _mt_needs = ("lr", "rho", "eps", "weight_decay")
 
     def __init__(
         self,
@@ -197,10 +227,10 @@ class Adadelta(_Adaptive):
         settings = {"lr": lr, "rho": rho, "eps": eps, "weight_decay": weight_decay, "maximize": maximize}
         super().__init__(params, settings | {"capturable": False, "foreach": foreach, "differentiable": False})
 
-    def _averages(self, group: Group) -> list[str]:
+    def _mt_averages(self, group: Group) -> list[str]:
         return ["square_avg", "acc_delta"]
 
-    def _change(self, grad: Array, averages: dict[str, Array], step: float, group: Group) -> Array:
+    def _mt_change(self, grad: Array, averages: dict[str, Array], step: float, group: Group) -> Array:
         rho, eps = float(group["rho"]), float(group["eps"])
         mean_square = _blend(averages["square_avg"], grad * grad, rho)
         delta = np.sqrt(averages["acc_delta"] + eps) / np.sqrt(mean_square + eps) * grad

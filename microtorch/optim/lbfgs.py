@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, ClassVar
 
 from microtorch.engine.grad_mode import enable_grad, no_grad
 from microtorch.ops import cat
@@ -15,6 +15,9 @@ State = dict[str, Any]
 
 class LBFGS(Optimizer):
     """A quasi-Newton method for small, full-batch problems. It takes all parameters as one vector."""
+
+    _mt_needs = ("lr", "max_iter", "history_size")
+    _mt_ignored_hooks: ClassVar = {"_numel": "step", "_gather_flat_grad": "step", "_add_grad": "step"}
 
     def __init__(
         self,
@@ -38,9 +41,9 @@ class LBFGS(Optimizer):
             "line_search_fn": line_search_fn,
         }
         super().__init__(params, settings)
-        self._only_group()
+        self._mt_only_group()
 
-    def _only_group(self) -> Group:
+    def _mt_only_group(self) -> Group:
         group, *others = self.param_groups
         if others:
             raise ValueError("LBFGS takes all parameters as one vector, so give it one parameter group")
@@ -53,7 +56,7 @@ class LBFGS(Optimizer):
     @no_grad()
     def step(self, closure: Callable[[], Any]) -> Any:
         """Make up to `max_iter` moves. `closure` must clear the gradients, call `backward()` and return the loss."""
-        group = self._only_group()
+        group = self._mt_only_group()
         params, tolerance = group["params"], group["tolerance_change"]
         state = self.state[params[0]]
         state.setdefault("func_evals", 0)

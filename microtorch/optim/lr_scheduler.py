@@ -25,16 +25,21 @@ __all__ = [
 class LRScheduler:
     """The base of all schedulers. A subclass defines `get_lr`, usually from `base_lrs` and `last_epoch`."""
 
+    _is_initial = _get_lr_called_within_step = False
+
     def __init__(self, optimizer: Optimizer, last_epoch: int = -1) -> None:
         self.optimizer = _checked(optimizer)
-        for group, rate in zip(optimizer.param_groups, self._rates()):
+        for group, rate in zip(optimizer.param_groups, self._mt_rates()):
             if last_epoch == -1:
                 group.setdefault("initial_lr", rate)
             elif "initial_lr" not in group:
                 raise KeyError(f"resuming at {last_epoch=} needs 'initial_lr': load the optimizer's state_dict first")
-        self.base_lrs = self._rates("initial_lr")
-        self.last_epoch, self._step_count = last_epoch, 0
-        self._is_initial = True
+        self.base_lrs = self._mt_rates("initial_lr")
+        self.last_epoch = last_epoch
+        self._initial_step()
+
+    def _initial_step(self) -> None:
+        self._step_count, self._is_initial = 0, True
         self.step()
         self._is_initial = False
 
@@ -42,15 +47,28 @@ class LRScheduler:
         """The rate of each group for `last_epoch`. This is for `step`; to see the rates, use `get_last_lr`."""
         raise NotImplementedError(f"{type(self).__name__} must define get_lr()")
 
-    def _get_closed_form_lr(self) -> list[float]:
-        """The rates for `last_epoch`, whatever the current ones are."""
-        return self.get_lr()
-
     def step(self, epoch: int | None = None) -> None:
         """Move on by one epoch. Call this after `optimizer.step()`."""
-        self._advance(epoch)
+        if self._step_count == 1 and not self.optimizer._opt_called:
+            warnings.warn(
+                "`lr_scheduler.step()` was called before `optimizer.step()`, so the first rate of the schedule is "
+                "never used: step the optimizer first",
+                stacklevel=2,
+            )
+        _warn_of_epoch(epoch)
         self._step_count += 1
-        self._set_rates(self.get_lr() if epoch is None else self._get_closed_form_lr())
+        self._update_lr(epoch)
+
+    def _update_lr(self, epoch: int | None = None) -> None:
+        self.last_epoch = self.last_epoch + 1 if epoch is None else epoch
+        # A closed form gives the rates for any epoch, whatever the current ones are.
+        rule = self.get_lr if epoch is None else getattr(self, "_get_closed_form_lr", self.get_lr)
+        self._get_lr_called_within_step = True
+        try:
+            rates = rule()
+        finally:
+            self._get_lr_called_within_step = False
+        self._mt_set_rates(rates)
 
     def get_last_lr(self) -> list[float]:
         """The rate of each group, as this scheduler last set it."""
@@ -64,19 +82,14 @@ class LRScheduler:
         """Resume from saved state."""
         vars(self).update(state_dict)
 
-    def _advance(self, epoch: int | None) -> None:
-        if epoch is not None:
-            warnings.warn("the epoch argument of a scheduler's step() is deprecated: leave it out", stacklevel=3)
-        self.last_epoch = self.last_epoch + 1 if epoch is None else epoch
-
-    def _rates(self, name: str = "lr") -> list[Any]:
+    def _mt_rates(self, name: str = "lr") -> list[Any]:
         rates = [group[name] for group in self.optimizer.param_groups]
         return [rate.clone() if isinstance(rate, Tensor) else rate for rate in rates]
 
-    def _set_rates(self, rates: Iterable[float]) -> None:
+    def _mt_set_rates(self, rates: Iterable[float]) -> None:
         for group, rate in zip(self.optimizer.param_groups, _per_group("learning rates", list(rates), self.optimizer)):
             group["lr"] = group["lr"].fill_(float(rate)) if isinstance(group["lr"], Tensor) else rate
-        self._last_lr = self._rates()
+        self._last_lr = self._mt_rates()
 
 
 class _LRScheduler(LRScheduler):
@@ -96,6 +109,7 @@ class LambdaLR(LRScheduler):
         super().__init__(optimizer, last_epoch)
 
     def get_lr(self) -> list[float]:
+        _warn_outside_step(self)
         return [base * factor(self.last_epoch) for base, factor in zip(self.base_lrs, self.lr_lambdas)]
 
     def state_dict(self) -> dict[str, Any]:
@@ -119,8 +133,9 @@ class StepLR(LRScheduler):
         super().__init__(optimizer, last_epoch)
 
     def get_lr(self) -> list[float]:
+        _warn_outside_step(self)
         due = self.last_epoch != 0 and self.last_epoch % self.step_size == 0
-        return [rate * self.gamma if due else rate for rate in self._rates()]
+        return [rate * self.gamma if due else rate for rate in self._mt_rates()]
 
     def _get_closed_form_lr(self) -> list[float]:
         return [base * self.gamma ** (self.last_epoch // self.step_size) for base in self.base_lrs]
@@ -136,8 +151,9 @@ class MultiStepLR(LRScheduler):
         super().__init__(optimizer, last_epoch)
 
     def get_lr(self) -> list[float]:
+        _warn_outside_step(self)
         due = self.milestones.get(self.last_epoch)
-        return [rate * self.gamma**due if due else rate for rate in self._rates()]
+        return [rate * self.gamma**due if due else rate for rate in self._mt_rates()]
 
     def _get_closed_form_lr(self) -> list[float]:
         passed = sum(count for epoch, count in self.milestones.items() if epoch <= self.last_epoch)
@@ -152,7 +168,8 @@ class ExponentialLR(LRScheduler):
         super().__init__(optimizer, last_epoch)
 
     def get_lr(self) -> list[float]:
-        return [rate if self._is_initial else rate * self.gamma for rate in self._rates()]
+        _warn_outside_step(self)
+        return [rate if self._is_initial else rate * self.gamma for rate in self._mt_rates()]
 
     def _get_closed_form_lr(self) -> list[float]:
         return [base * self.gamma**self.last_epoch for base in self.base_lrs]
@@ -165,22 +182,23 @@ class CosineAnnealingLR(LRScheduler):
         self.T_max, self.eta_min = T_max, eta_min
         super().__init__(optimizer, last_epoch)
 
-    def _height(self, epoch: int) -> float:
+    def _mt_height(self, epoch: int) -> float:
         """The wave: 1 at epoch 0, and 0 at `T_max`."""
         return (1 + math.cos(math.pi * epoch / self.T_max)) / 2
 
     def get_lr(self) -> list[float]:
+        _warn_outside_step(self)
         if self._is_initial:
-            return self._rates()
+            return self._mt_rates()
         before = self.last_epoch - 1
         if before % (2 * self.T_max) == self.T_max:  # at the trough there is nothing left to scale
             rise = (1 - math.cos(math.pi / self.T_max)) / 2
-            return [rate + (base - self.eta_min) * rise for rate, base in zip(self._rates(), self.base_lrs)]
-        ratio = self._height(self.last_epoch) / self._height(before)
-        return [self.eta_min + (rate - self.eta_min) * ratio for rate in self._rates()]
+            return [rate + (base - self.eta_min) * rise for rate, base in zip(self._mt_rates(), self.base_lrs)]
+        ratio = self._mt_height(self.last_epoch) / self._mt_height(before)
+        return [self.eta_min + (rate - self.eta_min) * ratio for rate in self._mt_rates()]
 
     def _get_closed_form_lr(self) -> list[float]:
-        return [self.eta_min + (base - self.eta_min) * self._height(self.last_epoch) for base in self.base_lrs]
+        return [self.eta_min + (base - self.eta_min) * self._mt_height(self.last_epoch) for base in self.base_lrs]
 
 
 class ReduceLROnPlateau(LRScheduler):
@@ -200,18 +218,28 @@ class ReduceLROnPlateau(LRScheduler):
     ) -> None:
         if factor >= 1:
             raise ValueError(f"factor must be below 1, not {factor}")
+        self.optimizer = _checked(optimizer)
+        self.factor, self.patience, self.cooldown, self.eps = factor, patience, cooldown, eps
+        self.min_lrs = _per_group("min_lrs", min_lr, optimizer)
+        self.default_min_lr = None if isinstance(min_lr, (list, tuple)) else min_lr
+        self.last_epoch, self._last_lr = 0, self._mt_rates()
+        self._init_is_better(mode=mode, threshold=threshold, threshold_mode=threshold_mode)
+        self._reset()
+
+    def _init_is_better(self, mode: str, threshold: float, threshold_mode: str) -> None:
         if mode not in ("min", "max"):
             raise ValueError(f'mode must be "min" or "max", not {mode!r}')
         if threshold_mode not in ("rel", "abs"):
             raise ValueError(f'threshold_mode must be "rel" or "abs", not {threshold_mode!r}')
-        self.optimizer = _checked(optimizer)
         self.mode, self.threshold, self.threshold_mode = mode, threshold, threshold_mode
-        self.factor, self.patience, self.cooldown, self.eps = factor, patience, cooldown, eps
-        self.min_lrs = _per_group("min_lrs", min_lr, optimizer)
-        self.default_min_lr = None if isinstance(min_lr, (list, tuple)) else min_lr
-        self.best = self.mode_worse = math.inf if mode == "min" else -math.inf
-        self.last_epoch = self.num_bad_epochs = self.cooldown_counter = 0
-        self._last_lr = self._rates()
+        self.mode_worse = math.inf if mode == "min" else -math.inf
+
+    def _reset(self) -> None:
+        self.best, self.num_bad_epochs, self.cooldown_counter = self.mode_worse, 0, 0
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        super().load_state_dict(state_dict)
+        self._init_is_better(mode=self.mode, threshold=self.threshold, threshold_mode=self.threshold_mode)
 
     @property
     def in_cooldown(self) -> bool:
@@ -221,31 +249,42 @@ class ReduceLROnPlateau(LRScheduler):
     def step(self, metrics: SupportsFloat, epoch: int | None = None) -> None:  # type: ignore[override]
         """Take note of this epoch's metric, such as the validation loss."""
         metric = float(metrics)
-        self._advance(epoch)
-        if self._improves(metric):
+        _warn_of_epoch(epoch)
+        self.last_epoch = self.last_epoch + 1 if epoch is None else epoch
+        if self._is_better(metric, self.best):
             self.best, self.num_bad_epochs = metric, 0
         else:
             self.num_bad_epochs += 1
         if self.in_cooldown:
             self.cooldown_counter, self.num_bad_epochs = self.cooldown_counter - 1, 0
         if self.num_bad_epochs > self.patience:
-            self._reduce()
+            self._reduce_lr(self.last_epoch)
             self.cooldown_counter, self.num_bad_epochs = self.cooldown, 0
-        self._last_lr = self._rates()
+        self._last_lr = self._mt_rates()
 
-    def _improves(self, metric: float) -> bool:
+    def _is_better(self, a: float, best: float) -> bool:
         margin = -self.threshold if self.mode == "min" else self.threshold
-        bar = self.best * (1 + margin) if self.threshold_mode == "rel" else self.best + margin
-        return metric < bar if self.mode == "min" else metric > bar
+        bar = best * (1 + margin) if self.threshold_mode == "rel" else best + margin
+        return a < bar if self.mode == "min" else a > bar
 
-    def _reduce(self) -> None:
-        rates = self._rates()
+    def _reduce_lr(self, epoch: int) -> None:
+        rates = self._mt_rates()
         if len(rates) != len(self.min_lrs):  # a group was added
             if self.default_min_lr is None:
                 raise RuntimeError(f"the optimizer now has {len(rates)} groups: give `min_lrs` one entry for each")
             self.min_lrs = [self.default_min_lr] * len(rates)
         lowered = [max(float(rate) * self.factor, floor) for rate, floor in zip(rates, self.min_lrs)]
-        self._set_rates(new if old - new > self.eps else old for old, new in zip(rates, lowered))
+        self._mt_set_rates(new if old - new > self.eps else old for old, new in zip(rates, lowered))
+
+
+def _warn_of_epoch(epoch: int | None) -> None:
+    if epoch is not None:
+        warnings.warn("the epoch argument of a scheduler's step() is deprecated: leave it out", stacklevel=3)
+
+
+def _warn_outside_step(scheduler: LRScheduler) -> None:
+    if not scheduler._get_lr_called_within_step:
+        warnings.warn("get_lr() works out a rate for step(), not the one in use: call get_last_lr()", stacklevel=3)
 
 
 def _checked(optimizer: Optimizer) -> Optimizer:

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import copy
+import functools
+import warnings
 from collections import defaultdict
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import Any, ClassVar
 
 from microtorch.arrays.quiet import quiet
 from microtorch.engine.grad_mode import enable_grad
+from microtorch.nn.modules.overriding import refuse_overrides
 from microtorch.ops.filling import clear_gradients
 from microtorch.tensors import Tensor
 
@@ -18,6 +21,16 @@ Params = Iterable[Tensor] | Iterable[Group] | Iterable[tuple[str, Tensor]]
 
 class Optimizer:
     """The base of all optimizers. `params` is tensors, or dicts that give a group its own settings."""
+
+    _opt_called = False  # whether `step` has run, which a scheduler asks
+    _mt_needs: tuple[str, ...] = ()  # settings without which a saved group must be another optimizer's
+    _mt_ignored_hooks: ClassVar[dict[str, str]] = {}
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        refuse_overrides(cls, {"_optimizer_step_code": "step"} | cls._mt_ignored_hooks)
+        if cls.step is not Optimizer.step and not hasattr(cls.step, "_mt_notes_calls"):
+            cls.step = _noting_calls(cls.step)  # type: ignore[method-assign]
 
     def __init__(self, params: Params, defaults: dict[str, Any]) -> None:
         if isinstance(params, Tensor):
@@ -45,16 +58,22 @@ class Optimizer:
                 raise TypeError(f"an optimizer can only optimize tensors, not a {type(param).__name__}")
             if not param.is_leaf:
                 raise ValueError("can't optimize a non-leaf Tensor: call requires_grad_() after .to() and the like")
-        if not set(params).isdisjoint(self._parameters()):
+        if not set(params).isdisjoint(self._mt_parameters()):
             raise ValueError("some parameters appear in more than one parameter group")
+        names = [item[0] for item in items if isinstance(item, tuple)]
+        is_named = bool(names) or "param_names" in param_group
+        if 0 < len(names) < len(params) or any(("param_names" in group) != is_named for group in self.param_groups):
+            raise ValueError("give names to all the parameters of an optimizer, or to none")
+        if len(set(params)) < len(params):
+            warnings.warn("a parameter group has duplicate parameters, which each step updates twice", stacklevel=3)
         param_group["params"] = params
-        if items and isinstance(items[0], tuple):
-            param_group["param_names"] = [name for name, _ in items]
+        if names:
+            param_group["param_names"] = names
         for name, default in self.defaults.items():
             param_group.setdefault(name, default)
         self.param_groups.append(param_group)
 
-    def _parameters(self) -> list[Tensor]:
+    def _mt_parameters(self) -> list[Tensor]:
         return [param for group in self.param_groups for param in group["params"]]
 
     def zero_grad(self, set_to_none: bool = True) -> None:
@@ -64,23 +83,27 @@ class Optimizer:
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         """Update each parameter that has a gradient. A `closure` is called first, and its loss returned."""
-        loss = None
+        self._opt_called, loss = True, None
         if closure is not None:
             with enable_grad():
                 loss = closure()
         for group in self.param_groups:
-            quiet().run(self._update, group)
+            quiet().run(self._mt_update, group)
         return loss
 
-    def _update(self, group: Group) -> None:
+    def _mt_update(self, group: Group) -> None:
         """Change one group's parameters. This works on plain arrays, as there is nothing to record."""
         raise NotImplementedError(f"{type(self).__name__} must define step()")
 
     def state_dict(self) -> dict[str, Any]:
         """The settings and the state, with each parameter replaced by its position."""
-        positions = {param: position for position, param in enumerate(dict.fromkeys(self._parameters()))}
+        positions: dict[Any, int] = {param: position for position, param in enumerate(self._mt_parameters())}
         return {
-            "state": {positions[param]: state for param, state in self.state.items() if param in positions},
+            "state": {
+                positions.get(key, key): state  # a subclass may keep state under a name, too
+                for key, state in self.state.items()
+                if key in positions or not isinstance(key, Tensor)
+            },
             "param_groups": [
                 {
                     **{name: value for name, value in group.items() if name != "params"},
@@ -98,14 +121,30 @@ class Optimizer:
         )
         if saved_sizes != sizes:
             raise ValueError(f"the saved groups hold {saved_sizes} parameters, but this optimizer's hold {sizes}")
-        params = dict(zip((key for group in saved_groups for key in group["params"]), self._parameters()))
+        params = dict(zip((key for group in saved_groups for key in group["params"]), self._mt_parameters()))
         state = {
-            params[key]: _fitted(saved, params[key]) for key, saved in state_dict["state"].items() if key in params
+            params.get(key, key): _fitted(saved, params[key]) if key in params else copy.deepcopy(saved)
+            for key, saved in state_dict["state"].items()
         }
-        groups = [
-            {**group, **saved, "params": group["params"]} for group, saved in zip(self.param_groups, saved_groups)
-        ]
-        self.state, self.param_groups = defaultdict(dict, state), groups
+        for group, saved in zip(self.param_groups, saved_groups):
+            saved["params"] = group["params"]
+            if "param_names" in group:
+                saved.setdefault("param_names", group["param_names"])
+        before = dict(vars(self))
+        try:
+            self.__setstate__({"state": defaultdict(dict, state), "param_groups": saved_groups})
+            if lacking := [name for name in self._mt_needs if any(name not in group for group in self.param_groups)]:
+                raise KeyError(f"the saved groups lack {lacking}: were they saved by {type(self).__name__}?")
+        except BaseException:
+            self.__dict__ = before
+            raise
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"defaults": self.defaults, "state": self.state, "param_groups": self.param_groups}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Loading and unpickling both end here, so this is where a subclass brings old checkpoints up to date."""
+        vars(self).update(state)
 
     def __repr__(self) -> str:
         blocks = [
@@ -114,6 +153,25 @@ class Optimizer:
             for position, group in enumerate(self.param_groups)
         ]
         return f"{type(self).__name__} ({''.join(blocks)})"
+
+
+def _noting_calls(step: Callable[..., Any]) -> Callable[..., Any]:
+    """A subclass's own `step`, made to leave the mark that ours does."""
+
+    @functools.wraps(step)
+    def noting(self: Optimizer, /, *args: Any, **kwargs: Any) -> Any:
+        self._opt_called = True
+        return step(self, *args, **kwargs)
+
+    noting._mt_notes_calls = True  # type: ignore[attr-defined]
+    return noting
+
+
+def fill_in(optimizer: Optimizer, **settings: Any) -> None:
+    """Give each group the settings that are newer than its checkpoint."""
+    for group in optimizer.param_groups:
+        for name, value in settings.items():
+            group.setdefault(name, value)
 
 
 def _fitted(value: Any, param: Tensor, name: str = "") -> Any:
@@ -134,5 +192,7 @@ def learning_rate(group: Group) -> float:
 def require_nonnegative(**settings: float) -> None:
     """Refuse a negative or nan setting."""
     for name, value in settings.items():
+        if isinstance(value, Tensor) and value.numel() != 1:
+            raise ValueError(f"{name} must be one number, not a tensor of shape {list(value.shape)}")
         if not value >= 0:
             raise ValueError(f"Invalid {name}: {value}; it must not be negative")

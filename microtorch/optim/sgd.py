@@ -2,14 +2,19 @@
 
 from __future__ import annotations
 
+from typing import Any, ClassVar
+
 from microtorch.arrays import kernels
 from microtorch.engine.inplace import edit
 from microtorch.engine.tensor_base import wrap
-from microtorch.optim.optimizer import Group, Optimizer, Params, learning_rate, require_nonnegative
+from microtorch.optim.optimizer import Group, Optimizer, Params, fill_in, learning_rate, require_nonnegative
 
 
 class SGD(Optimizer):
     """Steps against the gradient: `parameter -= lr * grad`, optionally with momentum and weight decay."""
+
+    _mt_needs = ("lr", "momentum", "dampening", "weight_decay")
+    _mt_ignored_hooks: ClassVar = {"_init_group": "step"}
 
     def __init__(
         self,
@@ -37,7 +42,11 @@ class SGD(Optimizer):
         }
         super().__init__(params, settings | options)
 
-    def _update(self, group: Group) -> None:
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        fill_in(self, nesterov=False, maximize=False, foreach=None, differentiable=False, fused=False)
+
+    def _mt_update(self, group: Group) -> None:
         lr, momentum, weight_decay = learning_rate(group), float(group["momentum"]), float(group["weight_decay"])
         for param in group["params"]:
             if param._grad is None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 from typing import Any
 
+from microtorch.nn.modules import members
 from microtorch.nn.modules.module import Module
 from microtorch.serialization import vocabulary
 
@@ -33,26 +34,26 @@ def public_names() -> dict[int, tuple[str, str]]:
 
 def saved_state(state: Any) -> Any:
     """A module's attributes, with the private tables of its members replaced by a plain list."""
-    if not isinstance(state, dict) or "_members" not in state:
+    if not isinstance(state, dict) or not state.keys() >= members.blank().keys():
         return state  # its class has a __getstate__ with a layout of its own
-    members = [
-        (kind, name, state.get(name, value), name not in state["_unsaved"])
-        for kind, table in state["_members"].items()
-        for name, value in table.items()
+    listed = [
+        (kind, name, state.get(name, value), name not in state[members.UNSAVED])
+        for kind, table in members.TABLES.items()
+        for name, value in state[table].items()
     ]
-    listed = {"_members", "_children", "_unsaved", *(name for _, name, _, _ in members)}
-    return {name: value for name, value in state.items() if name not in listed} | {_MEMBERS: members}
+    replaced = {*members.blank(), *(name for _, name, _, _ in listed)}
+    return {name: value for name, value in state.items() if name not in replaced} | {_MEMBERS: listed}
 
 
 def live_state(state: Any) -> Any:
     """The reverse of `saved_state`. What `Module` has gained since the file was written takes its default."""
-    if isinstance(state, dict) and "_parameters" in state:
+    if isinstance(state, dict) and state.keys() >= {"_parameters", "_backward_hooks"}:
         raise vocabulary.not_offered("form of a whole module")
     if not isinstance(state, dict) or _MEMBERS not in state:
         return state
     blank = Module()
     for kind, name, value, persistent in state[_MEMBERS]:
-        blank._register(kind, name, value)
+        members.put(blank, kind, name, value)
         if not persistent:
-            blank._unsaved.add(name)
+            members.table(blank, members.UNSAVED).add(name)
     return vars(blank) | {name: value for name, value in state.items() if name != _MEMBERS}

@@ -28,11 +28,11 @@ class _MaybeInPlace(Module):
         super().__init__()
         self.inplace = inplace
 
-    def _shown(self, *settings: str) -> str:
+    def _mt_shown(self, *settings: str) -> str:
         return ", ".join([*settings, "inplace=True"] if self.inplace else settings)
 
     def extra_repr(self) -> str:
-        return self._shown()
+        return self._mt_shown()
 
 
 class ReLU(_MaybeInPlace):
@@ -60,7 +60,7 @@ class LeakyReLU(_MaybeInPlace):
         return F.leaky_relu(input, self.negative_slope, self.inplace)
 
     def extra_repr(self) -> str:
-        return self._shown(f"negative_slope={self.negative_slope}")
+        return self._mt_shown(f"negative_slope={self.negative_slope}")
 
 
 class ELU(_MaybeInPlace):
@@ -74,7 +74,7 @@ class ELU(_MaybeInPlace):
         return F.elu(input, self.alpha, self.inplace)
 
     def extra_repr(self) -> str:
-        return self._shown(f"alpha={self.alpha}")
+        return self._mt_shown(f"alpha={self.alpha}")
 
 
 class GELU(Module):

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import ClassVar
+
 from microtorch import unsupported
 from microtorch.arrays.devices import DeviceLike
 from microtorch.creation import DType, empty, zeros
@@ -22,6 +24,8 @@ class NonDynamicallyQuantizableLinear(Linear):
 
 class MultiheadAttention(Module):
     """Several attentions side by side, each on its own projection of queries, keys and values."""
+
+    _mt_ignored_hooks: ClassVar = {"merge_masks": "forward"}
 
     def __init__(
         self,
@@ -64,9 +68,16 @@ class MultiheadAttention(Module):
             "in_proj_bias", Parameter(zeros(3 * embed_dim, device=device, dtype=dtype)) if bias else None
         )
         self.out_proj = NonDynamicallyQuantizableLinear(embed_dim, embed_dim, bias, device, dtype)
-        for name in sizes:
-            init.xavier_uniform_(getattr(self, name))
-        if bias:
+        self._reset_parameters()
+
+    def _reset_parameters(self) -> None:
+        separate = self.in_proj_weight is None
+        for weight in (
+            [self.q_proj_weight, self.k_proj_weight, self.v_proj_weight] if separate else [self.in_proj_weight]
+        ):
+            init.xavier_uniform_(weight)
+        if self.in_proj_bias is not None:
+            init.zeros_(self.in_proj_bias)
             init.zeros_(self.out_proj.bias)
 
     def forward(
@@ -93,22 +104,23 @@ class MultiheadAttention(Module):
         if is_causal and attn_mask is None:
             raise RuntimeError("is_causal only describes attn_mask: pass the mask too")
         batched = query.ndim == 3
-        queries, keys, values = map(self._heads, self._projections(query, key, value))
+        queries, keys, values = map(self._mt_heads, self._mt_projections(query, key, value))
         if len(queries) != len(keys):
             raise RuntimeError(f"the query has a batch of {len(queries)}, but the key of {len(keys)}")
-        mask = self._mask(attn_mask, key_padding_mask, queries, keys.size(2), batched)
+        mask = self._mt_mask(attn_mask, key_padding_mask, queries, keys.size(2), batched)
         weights = attention_weights(
             queries, keys, mask, self.dropout if self.training else 0, zero_if_blind=not need_weights
         )
         # Steps come first in memory, as in PyTorch: a dropout that follows draws its mask in that order.
-        output = self.out_proj((weights @ values).permute(2, 0, 1, 3).flatten(2))
+        joined = (weights @ values).permute(2, 0, 1, 3).flatten(2)
+        output = F.linear(joined, self.out_proj.weight, self.out_proj.bias)  # PyTorch does not run its hooks either
         output = output[:, 0] if not batched else output.transpose(0, 1) if self.batch_first else output
         if not need_weights:
             return output, None
         weights = weights.mean(1) if average_attn_weights else weights
         return output, weights if batched else weights[0]
 
-    def _projections(self, query: Tensor, key: Tensor, value: Tensor) -> tuple[Tensor, ...]:
+    def _mt_projections(self, query: Tensor, key: Tensor, value: Tensor) -> tuple[Tensor, ...]:
         if query is key and key is value:
             return F.linear(query, self.in_proj_weight, self.in_proj_bias).chunk(3, -1)
         weights = (
@@ -119,14 +131,14 @@ class MultiheadAttention(Module):
         biases = [None] * 3 if self.in_proj_bias is None else self.in_proj_bias.chunk(3)
         return tuple(map(F.linear, (query, key, value), weights, biases))
 
-    def _heads(self, projected: Tensor) -> Tensor:
+    def _mt_heads(self, projected: Tensor) -> Tensor:
         """As [batch, head, step, width of a head]."""
         split = projected.reshape(*projected.shape[:-1], self.num_heads, self.head_dim)
         if split.ndim == 3:
             return split.transpose(0, 1)[None]
         return split.transpose(1, 2) if self.batch_first else split.permute(1, 2, 0, 3)
 
-    def _mask(
+    def _mt_mask(
         self, attn_mask: Tensor | None, padding: Tensor | None, queries: Tensor, keys: int, batched: bool
     ) -> Tensor | None:
         batch, heads, steps, _ = queries.shape

@@ -6,8 +6,9 @@ import itertools
 import operator
 from collections import OrderedDict
 from collections.abc import ItemsView, Iterable, Iterator, KeysView, Mapping, ValuesView
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
+from microtorch.nn.modules import members
 from microtorch.nn.modules.module import Module
 from microtorch.nn.parameter import Parameter
 
@@ -17,56 +18,58 @@ __all__ = ["Sequential", "ModuleList", "ModuleDict", "ParameterList"]
 class _Listed(Module):
     """List behaviour over the members of one kind."""
 
-    _holds = "module"
+    _mt_ignored_hooks: ClassVar = {"_get_item_by_idx": "__getitem__", "_get_abs_string_index": "__getitem__"}
 
-    def _names(self) -> list[str]:
-        return list(self._members[self._holds])
+    def _mt_items(self) -> dict[str, Any]:
+        return members.table(self, "_modules")
 
-    def _name_at(self, index: int) -> str:
+    def _mt_name_at(self, index: int) -> str:
         index = operator.index(index)
-        if str(index) in self._members[self._holds] and not isinstance(self, Sequential):
+        if str(index) in self._mt_items() and not isinstance(self, Sequential):
             return str(index)
-        names = self._names()
+        names = list(self._mt_items())
         if not -len(names) <= index < len(names):
             raise IndexError(f"index {index} is out of range for {len(names)} items")
         return names[index]
 
-    def _renumber(self, items: list[Any]) -> None:
-        for name in self._names():
-            delattr(self, name)
-        self.extend(items)
+    def _mt_renumber(self, items: list[Any]) -> None:
+        for name in list(self._mt_items()):
+            members.remove(self, name)
+        for position, item in enumerate(items):
+            members.put(self, "parameter" if isinstance(item, Parameter) else "module", str(position), item)
 
     def __len__(self) -> int:
-        return len(self._members[self._holds])
+        return len(self._mt_items())
 
     def __iter__(self) -> Iterator[Any]:
-        return iter(self._members[self._holds].values())
+        return iter(self._mt_items().values())
 
     def __getitem__(self, index: int | slice) -> Any:
-        return self._slice(index) if isinstance(index, slice) else getattr(self, self._name_at(index))
+        return self._mt_slice(index) if isinstance(index, slice) else getattr(self, self._mt_name_at(index))
 
-    def _slice(self, index: slice) -> Any:
-        return type(self)(list(self)[index])  # type: ignore[call-arg]
+    def _mt_slice(self, index: slice) -> Any:
+        return type(self)(list(self)[index])
 
     def __setitem__(self, index: int, module: Any) -> None:
-        setattr(self, self._name_at(index), module)
+        setattr(self, self._mt_name_at(index), module)
 
     def __delitem__(self, index: int | slice) -> None:
-        items = list(self)
+        items = list(self._mt_items().values())
         del items[index]
-        self._renumber(items)
+        self._mt_renumber(items)
 
     def __iadd__(self, modules: Iterable[Any]) -> Self:
         return self.extend(modules)
 
     def append(self, module: Any, /) -> Self:
         """Add an item at the end."""
-        return self.extend([module])
+        self.add_module(str(len(self)), module)
+        return self
 
     def extend(self, modules: Iterable[Any], /) -> Self:
         """Add items at the end."""
-        for position, item in enumerate(list(modules), len(self)):
-            self._register_new(self._holds, str(position), item)
+        for item in list(modules):
+            self.append(item)
         return self
 
 
@@ -75,9 +78,9 @@ class _ModuleSequence(_Listed):
         """Add a module before position `index`."""
         if not isinstance(module, Module):
             raise TypeError(f"cannot insert a {type(module).__name__}: it is not a Module")
-        items = list(self)
+        items = list(self._mt_items().values())
         items.insert(index, module)
-        self._renumber(items)
+        self._mt_renumber(items)
         return self
 
     def pop(self, key: int | slice) -> Any:
@@ -96,14 +99,15 @@ class Sequential(_ModuleSequence):
             for name, module in args[0].items():
                 self.add_module(name, module)
         else:
-            self.extend(args)
+            for position, module in enumerate(args):
+                self.add_module(str(position), module)
 
     def forward(self, input: Any) -> Any:
-        for module in self._children.values():
+        for module in self:
             input = module(input)
         return input
 
-    def _slice(self, index: slice) -> Any:
+    def _mt_slice(self, index: slice) -> Any:
         return type(self)(OrderedDict(list(self._modules.items())[index]))
 
     def __add__(self, other: Sequential) -> Sequential:
@@ -115,12 +119,19 @@ class ModuleList(_ModuleSequence):
 
     def __init__(self, modules: Iterable[Module] | None = None) -> None:
         super().__init__()
-        self.extend(() if modules is None else modules)
+        if modules is not None:
+            self.extend(modules)
+
+    def extend(self, modules: Iterable[Module], /) -> Self:
+        """Add modules at the end. As in PyTorch, this one does not go through `append`."""
+        for position, module in enumerate(list(modules), len(self)):
+            self.add_module(str(position), module)
+        return self
 
     def __add__(self, other: Iterable[Module]) -> ModuleList:
         return ModuleList([*self, *other])
 
-    def _child_lines(self) -> list[str]:
+    def _mt_child_lines(self) -> list[str]:
         lines, start = [], 0
         for text, run in itertools.groupby(map(repr, self)):
             count = len(list(run))
@@ -132,15 +143,18 @@ class ModuleList(_ModuleSequence):
 class ParameterList(_Listed):
     """A list whose tensors count as parameters."""
 
-    _holds = "parameter"
-
     def __init__(self, values: Iterable[Any] | None = None) -> None:
         super().__init__()
-        self.extend(() if values is None else values)
+        if values is not None:
+            self.extend(values)
 
-    def extend(self, modules: Iterable[Any], /) -> Self:
-        """Add tensors at the end."""
-        return super().extend(value if isinstance(value, Parameter) else Parameter(value) for value in modules)
+    def _mt_items(self) -> dict[str, Any]:
+        return members.table(self, "_parameters")
+
+    def append(self, value: Any, /) -> Self:
+        """Add a tensor at the end."""
+        self.register_parameter(str(len(self)), value if isinstance(value, Parameter) else Parameter(value))
+        return self
 
     def extra_repr(self) -> str:
         sizes = ("x".join(map(str, value.shape)) for value in self)
@@ -155,10 +169,11 @@ class ModuleDict(Module):
 
     def __init__(self, modules: Mapping[str, Module] | Iterable[tuple[str, Module]] | None = None) -> None:
         super().__init__()
-        self.update(() if modules is None else modules)
+        if modules is not None:
+            self.update(modules)
 
     def __getitem__(self, key: str) -> Any:
-        return self._children[key]
+        return members.table(self, "_modules")[key]
 
     def __setitem__(self, key: str, module: Module) -> None:
         self.add_module(key, module)
@@ -167,25 +182,25 @@ class ModuleDict(Module):
         del self._modules[key]
 
     def __len__(self) -> int:
-        return len(self._children)
+        return len(members.table(self, "_modules"))
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._children)
+        return iter(members.table(self, "_modules"))
 
     def __contains__(self, key: str) -> bool:
-        return key in self._children
+        return key in members.table(self, "_modules")
 
     def keys(self) -> KeysView[str]:
         """The names."""
-        return self._children.keys()
+        return members.table(self, "_modules").keys()
 
     def values(self) -> ValuesView[Any]:
         """The modules."""
-        return self._children.values()
+        return members.table(self, "_modules").values()
 
     def items(self) -> ItemsView[str, Any]:
         """Each name with its module."""
-        return self._children.items()
+        return members.table(self, "_modules").items()
 
     def pop(self, key: str) -> Any:
         """Remove a module and return it."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 from microtorch.arrays.devices import DeviceLike
 from microtorch.creation import DType, empty
@@ -19,7 +19,7 @@ __all__ = ["Conv1d", "Conv2d", "ConvTranspose2d"]
 
 
 class _Conv(Module):
-    _dims: int
+    _mt_dims: int
     transposed = False
 
     def __init__(
@@ -47,12 +47,12 @@ class _Conv(Module):
             groups,
             padding_mode,
         )
-        self.kernel_size = each(self._dims, kernel_size, "kernel_size")
-        self.stride, self.dilation = each(self._dims, stride, "stride"), each(self._dims, dilation, "dilation")
-        self.padding: Any = padding if isinstance(padding, str) else each(self._dims, padding, "padding", 0)
+        self.kernel_size = each(self._mt_dims, kernel_size, "kernel_size")
+        self.stride, self.dilation = each(self._mt_dims, stride, "stride"), each(self._mt_dims, dilation, "dilation")
+        self.padding: Any = padding if isinstance(padding, str) else each(self._mt_dims, padding, "padding", 0)
         if isinstance(padding, str) and padding != "valid" and (padding != "same" or max(self.stride) > 1):
             raise ValueError(f'padding must be ints, "valid", or "same" with a stride of 1, not {padding!r}')
-        self.output_padding = (0,) * self._dims
+        self.output_padding = (0,) * self._mt_dims
         first, second = (in_channels, out_channels) if self.transposed else (out_channels, in_channels)
         self.weight = Parameter(empty(first, second // groups, *self.kernel_size, device=device, dtype=dtype))
         self.register_parameter("bias", Parameter(empty(out_channels, device=device, dtype=dtype)) if bias else None)
@@ -63,15 +63,18 @@ class _Conv(Module):
         draw_uniformly([self.weight, self.bias], math.prod(self.weight.shape[1:]))
 
     def forward(self, input: Tensor) -> Tensor:
+        return self._conv_forward(input, self.weight, self.bias)
+
+    def _conv_forward(self, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         padding = self.padding
         if self.padding_mode != "zeros":
             before, after = margins(padding, self.kernel_size, self.stride, self.dilation)
             amounts = [amount for pair in zip(before[::-1], after[::-1]) for amount in pair]
             input, padding = F.pad(input, amounts, self.padding_mode), 0
-        return convolve(self._dims, input, self.weight, self.bias, self.stride, padding, self.dilation, self.groups)
+        return convolve(self._mt_dims, input, weight, bias, self.stride, padding, self.dilation, self.groups)
 
     def extra_repr(self) -> str:
-        zeros, ones = (0,) * self._dims, (1,) * self._dims
+        zeros, ones = (0,) * self._mt_dims, (1,) * self._mt_dims
         usual = {
             "padding": zeros,
             "dilation": ones,
@@ -88,19 +91,20 @@ class _Conv(Module):
 class Conv1d(_Conv):
     """Learned filters slid along [batch, channels, length]."""
 
-    _dims = 1
+    _mt_dims = 1
 
 
 class Conv2d(_Conv):
     """Learned filters slid over [batch, channels, height, width]."""
 
-    _dims = 2
+    _mt_dims = 2
 
 
 class ConvTranspose2d(_Conv):
     """`Conv2d` run backwards, which makes an image larger."""
 
-    _dims, transposed = 2, True
+    _mt_dims, transposed = 2, True
+    _mt_ignored_hooks: ClassVar = {"_output_padding": "forward"}
 
     def __init__(
         self,

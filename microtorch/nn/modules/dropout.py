@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from microtorch.nn import functional as F
 from microtorch.nn.functional.noise import is_active
-from microtorch.nn.modules.module import Module
+from microtorch.nn.modules.module import Module, show
 from microtorch.tensors import Tensor
 
 __all__ = ["Dropout", "Dropout2d"]
@@ -17,7 +17,7 @@ class _Dropout(Module):
         self.p, self.inplace = p, inplace
 
     def extra_repr(self) -> str:
-        return self._show("p", "inplace")
+        return show(self, "p", "inplace")
 
 
 class Dropout(_Dropout):

@@ -53,9 +53,12 @@ class Embedding(Module):
 
     def reset_parameters(self) -> None:
         """Draw the vectors from the standard normal distribution."""
-        table = self.weight.detach().normal_()
+        self.weight.detach().normal_()
+        self._fill_padding_idx_with_zero()
+
+    def _fill_padding_idx_with_zero(self) -> None:
         if self.padding_idx is not None:
-            table[self.padding_idx] = 0
+            self.weight.detach()[self.padding_idx] = 0
 
     def forward(self, input: Tensor) -> Tensor:
         return F.embedding(input, self.weight, self.padding_idx)

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, ClassVar
 
 from microtorch.arrays.devices import DeviceLike
 from microtorch.creation import DType, empty
 from microtorch.nn import functional as F
-from microtorch.nn.modules.module import Module
+from microtorch.nn.modules.module import Module, show
 from microtorch.nn.parameter import Parameter
 from microtorch.tensors import Tensor
 
@@ -68,11 +68,13 @@ class Flatten(Module):
         return input.flatten(self.start_dim, self.end_dim)
 
     def extra_repr(self) -> str:
-        return self._show("start_dim", "end_dim")
+        return show(self, "start_dim", "end_dim")
 
 
 class Unflatten(Module):
     """Splits one dimension into several."""
+
+    _mt_ignored_hooks: ClassVar = {"_require_tuple_int": "__init__"}
 
     def __init__(self, dim: int, unflattened_size: tuple[int, ...]) -> None:
         super().__init__()
@@ -82,4 +84,4 @@ class Unflatten(Module):
         return input.unflatten(self.dim, self.unflattened_size)
 
     def extra_repr(self) -> str:
-        return self._show("dim", "unflattened_size")
+        return show(self, "dim", "unflattened_size")

@@ -4,42 +4,65 @@ from __future__ import annotations
 
 import textwrap
 from collections import OrderedDict
-from collections.abc import Callable, Iterator, Mapping
-from typing import TYPE_CHECKING, Any, Self
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import TYPE_CHECKING, Any, ClassVar, Self, SupportsIndex
 
 from microtorch.arrays import devices, dtypes
 from microtorch.engine.grad_mode import no_grad
 from microtorch.engine.hooks import RemovableHandle
-from microtorch.nn.modules import state
-from microtorch.nn.modules.members import Members
+from microtorch.nn.modules import members, state
+from microtorch.nn.modules.overriding import is_ours, overrides, refuse_overrides
+from microtorch.nn.modules.undoing import all_or_nothing
 from microtorch.nn.parameter import Parameter
 from microtorch.ops.conversion import destination
 from microtorch.ops.filling import clear_gradients
 from microtorch.tensors import Tensor
 
 
+class _Call(property):
+    """A property that also serves as a method, for `Module.__call__(self, input)`."""
+
+    def __call__(self, module: Module, /, *args: Any, **kwargs: Any) -> Any:
+        return self.__get__(module)(*args, **kwargs)
+
+
 class Module:
     """The base of every layer and model. Assign layers and parameters in `__init__`, and define `forward`."""
 
     training: bool
-    # A member is an ordinary attribute, which is quick to read. `_register` also files it here, by kind and in order.
-    _members: dict[str, dict[str, Any]]
-    _children: dict[str, Any]  # _members["module"]
-    _unsaved: set[str]  # the buffers that are not persistent
+    call_super_init = False  # whether `__init__` goes on to that of the next base class
+    _version = 1  # saved with a state dict, for `_load_from_state_dict` to tell old layouts from new
+    _parameters, _buffers, _modules = members.View("parameter"), members.View("buffer"), members.View("module")
     _forward_pre_hooks: dict[int, Callable[..., Any]]
     _forward_hooks: dict[int, Callable[..., Any]]
+    _mt_intercepts_calls = _mt_intercepts_members = False
+    _mt_ignored_hooks: ClassVar[dict[str, str]] = {}
 
-    def __init__(self) -> None:
-        self.training, self._unsaved, self._forward_pre_hooks, self._forward_hooks = True, set(), {}, {}
-        self._children = {}
-        self._members = {"parameter": {}, "buffer": {}, "module": self._children}
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        if (args or kwargs) and not self.call_super_init:
+            raise TypeError(f"{type(self).__name__} passes arguments to Module.__init__(), which takes none")
+        vars(self).update(members.blank(), training=True, _forward_pre_hooks={}, _forward_hooks={})
+        if self.call_super_init:
+            super().__init__(*args, **kwargs)
 
-    @property
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        refuse_overrides(cls, cls._mt_ignored_hooks)
+        if not is_ours(cls._call_impl):
+            cls._mt_intercepts_calls = True
+        if hasattr(cls, "__getattr__") and not is_ours(cls.__getattr__):
+            cls._mt_intercepts_members = True
+            # Having a `__getattr__` slows every attribute read, so Module gains one only when a subclass may call it.
+            Module.__getattr__ = members.look_up  # type: ignore[method-assign]
+
+    @_Call
     def __call__(self) -> Callable[..., Any]:
         # Calling a module calls whatever this returns, which saves passing the arguments on a second time.
-        return self._forward_with_hooks if self._forward_pre_hooks or self._forward_hooks else self.forward
+        if self._forward_pre_hooks or self._forward_hooks or self._mt_intercepts_calls:
+            return self._call_impl
+        return self.forward
 
-    def _forward_with_hooks(self, *args: Any, **kwargs: Any) -> Any:
+    def _call_impl(self, *args: Any, **kwargs: Any) -> Any:
         for hook in list(self._forward_pre_hooks.values()):
             if (replaced := hook(self, args)) is not None:
                 args = replaced if isinstance(replaced, tuple) else (replaced,)
@@ -56,83 +79,43 @@ class Module:
     # Members
 
     def __setattr__(self, name: str, value: Any) -> None:
-        kind = "parameter" if isinstance(value, Parameter) else self._kind_of(name)
-        if kind != "parameter" and isinstance(value, Module):
-            kind = "module"
-        if kind is None:
-            object.__setattr__(self, name, value)
+        was = members.kind_of(self, name)
+        if isinstance(value, Parameter) or was == "parameter":
+            if was != "parameter":
+                members.remove(self, name)
+            self.register_parameter(name, value)
+        elif isinstance(value, Module) or was == "module":
+            members.put(self, "module", name, _checked("module", name, value))
+        elif was == "buffer" and name in members.table(self, members.UNSAVED):
+            self.register_buffer(name, value, False)
+        elif was == "buffer":
+            self.register_buffer(name, value)
         else:
-            self._register(kind, name, value)
+            object.__setattr__(self, name, value)
 
     if TYPE_CHECKING:
 
         def __getattr__(self, name: str) -> Any: ...  # members may be registered under any name
 
     def __delattr__(self, name: str) -> None:
-        object.__delattr__(self, name)
-        self._unfile(name)
-
-    def _kind_of(self, name: str) -> str | None:
-        for kind, members in getattr(self, "_members", {}).items():
-            if name in members:
-                return kind
-        return None
-
-    def _unfile(self, name: str) -> None:
-        self._unsaved.discard(name)
-        for members in self._members.values():
-            members.pop(name, None)
-
-    def _register(self, kind: str, name: str, value: Any) -> None:
-        if not hasattr(self, "_members"):
-            raise AttributeError(f"cannot assign {name!r} before Module.__init__(): call super().__init__() first")
-        required = {"parameter": Parameter, "buffer": Tensor, "module": Module}[kind]
-        if value is not None and not isinstance(value, required):
-            raise TypeError(
-                f"cannot assign a {type(value).__name__} as {kind} {name!r}: it takes a {required.__name__} or None"
-            )
-        object.__setattr__(self, name, value)
-        if name not in self._members[kind]:
-            self._unfile(name)
-        self._members[kind][name] = value
-
-    def _register_new(self, kind: str, name: str, value: Any) -> None:
-        if not isinstance(name, str):
-            raise TypeError(f"the name of a {kind} must be a string, not {name!r}")
-        if not name or "." in name:
-            raise KeyError(f"the name of a {kind} must not be empty or hold a dot, as {name!r} does")
-        if hasattr(self, name) and self._kind_of(name) != kind:
-            raise KeyError(f"attribute {name!r} already exists")
-        self._register(kind, name, value)
+        if members.kind_of(self, name):
+            members.remove(self, name)
+        else:
+            object.__delattr__(self, name)
 
     def register_parameter(self, name: str, param: Parameter | None) -> None:
         """Add a parameter."""
-        self._register_new("parameter", name, param)
+        register(self, "parameter", name, param)
 
     def register_buffer(self, name: str, tensor: Tensor | None, persistent: bool = True) -> None:
         """Add a tensor that moves with the module but is not trained. If `persistent`, it is in `state_dict()`."""
-        self._register_new("buffer", name, tensor)
-        (self._unsaved.discard if persistent else self._unsaved.add)(name)
+        register(self, "buffer", name, tensor)
+        unsaved = members.table(self, members.UNSAVED)
+        (unsaved.discard if persistent else unsaved.add)(name)
 
     def add_module(self, name: str, module: Module | None) -> None:
         """Add a child."""
-        self._register_new("module", name, module)
-
-    @property
-    def _parameters(self) -> Members:
-        return Members(self, "parameter")
-
-    @property
-    def _buffers(self) -> Members:
-        return Members(self, "buffer")
-
-    @property
-    def _modules(self) -> Members:
-        return Members(self, "module")
-
-    def _own(self, kind: str) -> list[tuple[str, Any]]:
-        """The names and values of this module's members of one kind, leaving out those that are None."""
-        return [(name, value) for name, value in self._members[kind].items() if value is not None]
+        register(self, "module", name, module)
 
     # Walking the tree
 
@@ -145,14 +128,21 @@ class Module:
             if remove_duplicate:
                 memo.add(self)
             yield prefix, self
-            for name, child in self._own("module"):
+            for name, child in members.present(self, "_modules"):
                 yield from child.named_modules(memo, f"{prefix}.{name}" if prefix else name, remove_duplicate)
 
-    def _named(self, kind: str, prefix: str, recurse: bool, remove_duplicate: bool) -> Iterator[tuple[str, Any]]:
+    def _named_members(
+        self,
+        get_members_fn: Callable[[Module], Iterable[tuple[str, Any]]],
+        prefix: str = "",
+        recurse: bool = True,
+        remove_duplicate: bool = True,
+    ) -> Iterator[tuple[str, Any]]:
         seen = set()
-        for path, module in self.named_modules(None, prefix, remove_duplicate) if recurse else [(prefix, self)]:
-            for name, member in module._own(kind):
-                if id(member) not in seen or not remove_duplicate:
+        modules = self.named_modules(prefix=prefix, remove_duplicate=remove_duplicate) if recurse else [(prefix, self)]
+        for path, module in modules:
+            for name, member in get_members_fn(module):
+                if member is not None and (id(member) not in seen or not remove_duplicate):
                     seen.add(id(member))
                     yield f"{path}.{name}" if path else name, member
 
@@ -160,17 +150,31 @@ class Module:
         self, prefix: str = "", recurse: bool = True, remove_duplicate: bool = True
     ) -> Iterator[tuple[str, Parameter]]:
         """Each parameter once, with its dotted name."""
-        return self._named("parameter", prefix, recurse, remove_duplicate)
+        return self._named_members(
+            lambda one: members.table(one, "_parameters").items(),
+            prefix=prefix,
+            recurse=recurse,
+            remove_duplicate=remove_duplicate,
+        )
 
     def named_buffers(
         self, prefix: str = "", recurse: bool = True, remove_duplicate: bool = True
     ) -> Iterator[tuple[str, Tensor]]:
         """Each buffer once, with its dotted name."""
-        return self._named("buffer", prefix, recurse, remove_duplicate)
+        return self._named_members(
+            lambda one: members.table(one, "_buffers").items(),
+            prefix=prefix,
+            recurse=recurse,
+            remove_duplicate=remove_duplicate,
+        )
 
     def named_children(self) -> Iterator[tuple[str, Module]]:
         """Each direct child once, with its name."""
-        return self._named("module", "", False, True)
+        seen = set()
+        for name, child in members.present(self, "_modules"):
+            if id(child) not in seen:
+                seen.add(id(child))
+                yield name, child
 
     def parameters(self, recurse: bool = True) -> Iterator[Parameter]:
         """Each parameter once: this module's own, then its children's."""
@@ -203,9 +207,8 @@ class Module:
             raise ValueError(f"the training mode must be True or False, not {mode!r}")
         if self.training is not mode:
             self.training = mode
-        for child in self._children.values():
-            if child is not None:
-                child.train(mode)
+        for child in self.children():
+            child.train(mode)
         return self
 
     def eval(self) -> Self:
@@ -232,19 +235,65 @@ class Module:
 
     # Saving and moving
 
-    def state_dict(self, *, destination: Any = None, prefix: str = "", keep_vars: bool = False) -> dict[str, Any]:
+    def state_dict(self, destination: Any = None, prefix: str = "", keep_vars: bool = False) -> dict[str, Any]:
         """The parameters and persistent buffers by dotted name. They share memory with the module."""
-        found = OrderedDict() if destination is None else destination
-        for name, tensor in self._own("parameter") + self._own("buffer"):
-            if name not in self._unsaved:
-                found[prefix + name] = tensor if keep_vars else tensor.detach()
-        for name, child in self._own("module"):
-            child.state_dict(destination=found, prefix=f"{prefix}{name}.", keep_vars=keep_vars)
-        return found
+        if destination is None:
+            destination = OrderedDict()
+            destination._metadata = OrderedDict()
+        if hasattr(destination, "_metadata"):
+            destination._metadata[prefix[:-1]] = {"version": self._version}
+        self._save_to_state_dict(destination, prefix, keep_vars)
+        for name, child in members.present(self, "_modules"):
+            child.state_dict(destination=destination, prefix=f"{prefix}{name}.", keep_vars=keep_vars)
+        return destination
+
+    def _save_to_state_dict(self, destination: dict[str, Any], prefix: str, keep_vars: bool) -> None:
+        """Add the entries of this module, without its children's."""
+        for name, tensor in state.saved_tensors(self).items():
+            destination[prefix + name] = tensor if keep_vars else tensor.detach()
+        if overrides(self, "get_extra_state"):
+            destination[prefix + state.EXTRA] = self.get_extra_state()
 
     def load_state_dict(self, state_dict: Mapping[str, Any], strict: bool = True) -> state.IncompatibleKeys:
         """Copy values into the parameters and buffers. If any is refused, nothing changes."""
-        return state.load(type(self).__name__, Module.state_dict(self, keep_vars=True), state_dict, strict)
+        return state.load(self, state_dict, strict)
+
+    def _load_from_state_dict(
+        self,
+        state_dict: dict[str, Any],
+        prefix: str,
+        local_metadata: dict[str, Any],
+        strict: bool,
+        missing_keys: list[str],
+        unexpected_keys: list[str],
+        error_msgs: list[str],
+    ) -> None:
+        """Take the entries of this module, without its children's. An override may edit `state_dict` first."""
+        missing, unexpected = state.load_own(self, state_dict, prefix, error_msgs)
+        if strict:
+            missing_keys += missing
+            unexpected_keys += unexpected
+
+    def get_extra_state(self) -> Any:
+        """Override this to put something other than tensors in `state_dict()`."""
+        raise RuntimeError(f"{type(self).__name__} has no extra state: a subclass defines get_extra_state")
+
+    def set_extra_state(self, state: Any) -> None:
+        """Override this to take back what `get_extra_state` gave."""
+        raise RuntimeError(f"{type(self).__name__} has no extra state: a subclass defines set_extra_state")
+
+    def __getstate__(self) -> dict[str, Any]:
+        return dict(vars(self))  # a copy, which an override may edit
+
+    def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
+        parts = super().__reduce_ex__(protocol)
+        return (*parts[:2], members.follow_tables(self, parts[2]), *parts[3:]) if len(parts) > 2 else parts
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        if members.has_tables(vars(self)):  # a shallow copy needs tables of its own
+            self._parameters, self._buffers, self._modules = self._parameters, self._buffers, self._modules
+            vars(self)[members.UNSAVED] = set(vars(self)[members.UNSAVED])
 
     def to(
         self,
@@ -259,42 +308,44 @@ class Module:
             raise TypeError(f"a module can only be cast to a floating-point dtype, not {dtype}")
         devices.library(device)
 
-        def convert(tensor: Tensor | None) -> Any:
-            return (
-                None
-                if tensor is None
-                else tensor.to(device=device, dtype=dtype if tensor.is_floating_point() else None)
-            )
+        def convert(tensor: Tensor) -> Tensor:
+            return tensor.to(device=device, dtype=dtype if tensor.is_floating_point() else None)
 
-        # Everything is converted before anything is replaced, so running out of memory leaves the module whole.
+        with all_or_nothing(self, with_values=False):  # running out of memory leaves the module whole
+            return self._apply(convert)
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+        """Replace each parameter's data and gradient, and each buffer, with `fn` of it."""
+        for child in self.children() if recurse else ():
+            child._apply(fn)
         with no_grad():
-            parameters = [(parameter, convert(parameter), convert(parameter.grad)) for parameter in self.parameters()]
-        buffers = [(module, name, convert(old)) for module in self.modules() for name, old in module._own("buffer")]
-        for parameter, data, grad in parameters:
-            parameter.data, parameter._grad = data, grad
-        for module, name, buffer in buffers:
-            setattr(module, name, buffer)
+            for _, parameter in members.present(self, "_parameters"):
+                parameter.data, parameter._grad = fn(parameter), None if parameter.grad is None else fn(parameter.grad)
+        for name, buffer in members.present(self, "_buffers"):
+            members.put(self, "buffer", name, fn(buffer))
         return self
+
+    # These pass over a subclass's `to`, which may itself call them.
 
     def cpu(self) -> Self:
         """`to("cpu")`."""
-        return self.to("cpu")
+        return Module.to(self, "cpu")
 
     def cuda(self, device: devices.DeviceLike = None) -> Self:
         """`to("cuda")`."""
-        return self.to("cuda" if device is None else device)
+        return Module.to(self, "cuda" if device is None else device)
 
     def half(self) -> Self:
         """`to(float16)`."""
-        return self.to(dtypes.float16)
+        return Module.to(self, dtypes.float16)
 
     def float(self) -> Self:
         """`to(float32)`."""
-        return self.to(dtypes.float32)
+        return Module.to(self, dtypes.float32)
 
     def double(self) -> Self:
         """`to(float64)`."""
-        return self.to(dtypes.float64)
+        return Module.to(self, dtypes.float64)
 
     # Printing
 
@@ -302,15 +353,40 @@ class Module:
         """The settings to show when this module is printed."""
         return ""
 
-    def _show(self, *names: str) -> str:
-        return ", ".join(f"{name}={getattr(self, name)}" for name in names)
+    def _get_name(self) -> str:
+        return type(self).__name__
 
-    def _child_lines(self) -> list[str]:
+    def _mt_child_lines(self) -> list[str]:
         return [f"({name}): {child!r}" for name, child in self._modules.items()]
 
     def __repr__(self) -> str:
-        settings, children = self.extra_repr(), self._child_lines()
+        settings, children = self.extra_repr(), self._mt_child_lines()
         if not children and "\n" not in settings:
-            return f"{type(self).__name__}({settings})"
+            return f"{self._get_name()}({settings})"
         body = "\n".join([settings, *children] if settings else children)
-        return f"{type(self).__name__}(\n{textwrap.indent(body, '  ', lambda line: True)}\n)"
+        return f"{self._get_name()}(\n{textwrap.indent(body, '  ', lambda line: True)}\n)"
+
+
+def show(module: Module, *names: str) -> str:
+    """Some settings of `module`, for its `extra_repr`."""
+    return ", ".join(f"{name}={getattr(module, name)}" for name in names)
+
+
+def register(module: Module, kind: str, name: str, value: Any) -> None:
+    """Add a member, under a name that nothing of another kind has."""
+    if not isinstance(name, str):
+        raise TypeError(f"the name of a {kind} must be a string, not {name!r}")
+    if not name or "." in name:
+        raise KeyError(f"the name of a {kind} must not be empty or hold a dot, as {name!r} does")
+    if members.kind_of(module, name) != kind and hasattr(module, name):
+        raise KeyError(f"attribute {name!r} already exists")
+    members.put(module, kind, name, _checked(kind, name, value))
+
+
+def _checked(kind: str, name: str, value: Any) -> Any:
+    required = {"parameter": Parameter, "buffer": Tensor, "module": Module}[kind]
+    if value is not None and not isinstance(value, required):
+        raise TypeError(
+            f"cannot assign a {type(value).__name__} as {kind} {name!r}: it takes a {required.__name__} or None"
+        )
+    return value

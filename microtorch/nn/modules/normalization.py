@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 from microtorch.arrays import Shape, shapes
 from microtorch.arrays.devices import DeviceLike
 from microtorch.creation import DType, ones, tensor, zeros
 from microtorch.engine.inplace import edit
 from microtorch.nn import functional as F
-from microtorch.nn.modules.module import Module
+from microtorch.nn.modules.module import Module, show
 from microtorch.nn.parameter import Parameter
 from microtorch.tensors import Tensor
 
@@ -17,7 +18,7 @@ __all__ = ["LayerNorm", "BatchNorm1d", "BatchNorm2d"]
 
 
 class _Norm(Module):
-    def _add_scale_and_shift(self, shape: Shape, scale: bool, shift: bool, device: DeviceLike, dtype: DType) -> None:
+    def _mt_add_scale_and_shift(self, shape: Shape, scale: bool, shift: bool, device: DeviceLike, dtype: DType) -> None:
         self.register_parameter("weight", Parameter(ones(shape, device=device, dtype=dtype)) if scale else None)
         self.register_parameter("bias", Parameter(zeros(shape, device=device, dtype=dtype)) if shift else None)
 
@@ -46,17 +47,21 @@ class LayerNorm(_Norm):
             eps,
             elementwise_affine,
         )
-        self._add_scale_and_shift(self.normalized_shape, elementwise_affine, elementwise_affine and bias, device, dtype)
+        self._mt_add_scale_and_shift(
+            self.normalized_shape, elementwise_affine, elementwise_affine and bias, device, dtype
+        )
+        self.reset_parameters()
 
     def forward(self, input: Tensor) -> Tensor:
         return F.layer_norm(input, self.normalized_shape, self.weight, self.bias, self.eps)
 
     def extra_repr(self) -> str:
-        return f"{self.normalized_shape}, {self._show('eps', 'elementwise_affine')}, bias={self.bias is not None}"
+        return f"{self.normalized_shape}, {show(self, 'eps', 'elementwise_affine')}, bias={self.bias is not None}"
 
 
 class _BatchNorm(_Norm):
-    _input_dims: Shape
+    _version = 2  # the first to count its batches
+    _mt_input_dims: Shape
 
     def __init__(
         self,
@@ -73,7 +78,7 @@ class _BatchNorm(_Norm):
         super().__init__()
         self.num_features, self.eps, self.momentum = num_features, eps, momentum
         self.affine, self.track_running_stats = affine, track_running_stats
-        self._add_scale_and_shift((num_features,), affine, affine and bias, device, dtype)
+        self._mt_add_scale_and_shift((num_features,), affine, affine and bias, device, dtype)
         statistics = {
             "running_mean": zeros(num_features, device=device, dtype=dtype),
             "running_var": ones(num_features, device=device, dtype=dtype),
@@ -81,20 +86,33 @@ class _BatchNorm(_Norm):
         }
         for name, buffer in statistics.items():
             self.register_buffer(name, buffer if track_running_stats else None)
+        self.reset_parameters()
 
     def reset_running_stats(self) -> None:
         """Forget the batches seen so far."""
-        for name, buffer in self.named_buffers():
-            buffer.fill_(name == "running_var")
+        if self.track_running_stats:
+            self.running_mean.zero_()
+            self.running_var.fill_(1)
+            self.num_batches_tracked.zero_()
 
     def reset_parameters(self) -> None:
         """Go back to scaling by 1 and shifting by 0, and forget the batches seen so far."""
         super().reset_parameters()
         self.reset_running_stats()
 
+    def _load_from_state_dict(
+        self, state_dict: dict[str, Any], prefix: str, local_metadata: dict[str, Any], *args: Any, **kwargs: Any
+    ) -> None:
+        if (local_metadata.get("version") or 1) < 2 and self.num_batches_tracked is not None:
+            state_dict.setdefault(prefix + "num_batches_tracked", self.num_batches_tracked)
+        super()._load_from_state_dict(state_dict, prefix, local_metadata, *args, **kwargs)
+
+    def _check_input_dim(self, input: Tensor) -> None:
+        if input.ndim not in (allowed := self._mt_input_dims):
+            raise ValueError(f"{type(self).__name__} needs ndim in {allowed}, not shape {list(input.shape)}")
+
     def forward(self, input: Tensor) -> Tensor:
-        if input.ndim not in self._input_dims:
-            raise ValueError(f"{type(self).__name__} needs ndim in {self._input_dims}, not shape {list(input.shape)}")
+        self._check_input_dim(input)
         tracking = self.training and self.track_running_stats and self.running_mean is not None
         mean, var = (self.running_mean, self.running_var) if tracking or not self.training else (None, None)
         momentum = self.momentum
@@ -109,17 +127,17 @@ class _BatchNorm(_Norm):
         return result
 
     def extra_repr(self) -> str:
-        settings = self._show("eps", "momentum", "affine")
-        return f"{self.num_features}, {settings}, bias={self.bias is not None}, {self._show('track_running_stats')}"
+        settings = show(self, "eps", "momentum", "affine")
+        return f"{self.num_features}, {settings}, bias={self.bias is not None}, {show(self, 'track_running_stats')}"
 
 
 class BatchNorm1d(_BatchNorm):
     """Standardises each feature of [batch, features] or [batch, features, length] over the batch."""
 
-    _input_dims = (2, 3)
+    _mt_input_dims = (2, 3)
 
 
 class BatchNorm2d(_BatchNorm):
     """Standardises each channel of [batch, channels, height, width] over the batch."""
 
-    _input_dims = (4,)
+    _mt_input_dims = (4,)

@@ -7,7 +7,7 @@ from typing import Any
 
 from microtorch.nn import functional as F
 from microtorch.nn.functional.convolution import Sizes
-from microtorch.nn.modules.module import Module
+from microtorch.nn.modules.module import Module, show
 from microtorch.tensors import Tensor
 
 __all__ = ["MaxPool1d", "MaxPool2d", "AvgPool2d", "AdaptiveAvgPool2d"]
@@ -27,25 +27,25 @@ class _MaxPool(Module):
         self.kernel_size, self.stride = kernel_size, kernel_size if stride is None else stride
         self.padding, self.dilation, self.return_indices, self.ceil_mode = padding, dilation, return_indices, ceil_mode
 
-    def _settings(self) -> tuple[Any, ...]:
+    def _mt_settings(self) -> tuple[Any, ...]:
         return self.kernel_size, self.stride, self.padding, self.dilation, self.ceil_mode, self.return_indices
 
     def extra_repr(self) -> str:
-        return self._show("kernel_size", "stride", "padding", "dilation", "ceil_mode")
+        return show(self, "kernel_size", "stride", "padding", "dilation", "ceil_mode")
 
 
 class MaxPool1d(_MaxPool):
     """The largest element of each window along the last dimension."""
 
     def forward(self, input: Tensor) -> Any:
-        return F.max_pool1d(input, *self._settings())
+        return F.max_pool1d(input, *self._mt_settings())
 
 
 class MaxPool2d(_MaxPool):
     """The largest element of each window over the last two dimensions."""
 
     def forward(self, input: Tensor) -> Any:
-        return F.max_pool2d(input, *self._settings())
+        return F.max_pool2d(input, *self._mt_settings())
 
 
 class AvgPool2d(Module):
@@ -76,7 +76,7 @@ class AvgPool2d(Module):
         )
 
     def extra_repr(self) -> str:
-        return self._show("kernel_size", "stride", "padding")
+        return show(self, "kernel_size", "stride", "padding")
 
 
 class AdaptiveAvgPool2d(Module):
@@ -90,4 +90,4 @@ class AdaptiveAvgPool2d(Module):
         return F.adaptive_avg_pool2d(input, self.output_size)
 
     def extra_repr(self) -> str:
-        return self._show("output_size")
+        return show(self, "output_size")

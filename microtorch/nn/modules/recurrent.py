@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import itertools
+import warnings
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 from microtorch import unsupported
 from microtorch.arrays import dtypes, errors
@@ -13,7 +14,7 @@ from microtorch.creation import DType, empty
 from microtorch.nn.functional import dropout, recurrence
 from microtorch.nn.functional.noise import is_active
 from microtorch.nn.modules.linear import draw_uniformly
-from microtorch.nn.modules.module import Module
+from microtorch.nn.modules.module import Module, show
 from microtorch.nn.parameter import Parameter
 from microtorch.nn.utils.rnn import PackedSequence
 from microtorch.ops import cat, stack
@@ -27,7 +28,7 @@ _WEIGHTS = ("weight_ih", "weight_hh", "bias_ih", "bias_hh")
 
 
 class _Recurrent(Module):
-    mode: str
+    _mt_mode: str
     nonlinearity = "tanh"
 
     def __init__(self, input_size: int, hidden_size: int, bias: bool) -> None:
@@ -36,8 +37,8 @@ class _Recurrent(Module):
             raise ValueError(f"hidden_size must be greater than zero, not {hidden_size}")
         self.input_size, self.hidden_size, self.bias = input_size, hidden_size, bias
 
-    def _add_weights(self, suffix: str, input_size: int, device: DeviceLike, dtype: DType) -> None:
-        rows = _GATES[self.mode] * self.hidden_size
+    def _mt_add_weights(self, suffix: str, input_size: int, device: DeviceLike, dtype: DType) -> None:
+        rows = _GATES[self._mt_mode] * self.hidden_size
         sizes = [(rows, input_size), (rows, self.hidden_size), *[(rows,), (rows,)] * self.bias]
         for name, size in zip(_WEIGHTS, sizes):
             setattr(self, name + suffix, Parameter(empty(size, device=device, dtype=dtype)))
@@ -46,48 +47,60 @@ class _Recurrent(Module):
         """Draw every parameter uniformly within 1 / sqrt(hidden_size) of zero."""
         draw_uniformly(self.parameters(), self.hidden_size)
 
-    def _run(self, suffix: str, input: Tensor, state: State) -> tuple[Tensor, State]:
+    def _mt_run(self, suffix: str, input: Tensor, state: State) -> tuple[Tensor, State]:
         """One layer, forwards over [steps, batch, width]: every output, and the last state."""
         weights = [getattr(self, name + suffix, None) for name in _WEIGHTS]
-        dtypes.require_same(self.mode, input._array, weights[0]._array, *(part._array for part in state))  # type: ignore[union-attr]
-        if self.mode == "LSTM":
+        dtypes.require_same(self._mt_mode, input._array, weights[0]._array, *(part._array for part in state))  # type: ignore[union-attr]
+        if self._mt_mode == "LSTM":
             outputs, cell = recurrence.lstm(input, *weights, *state)
             return outputs, [outputs[-1], cell]
-        if self.mode == "GRU":
+        if self._mt_mode == "GRU":
             outputs = recurrence.gru(input, *weights, *state)
         else:
             outputs = recurrence.rnn(input, *weights, *state, self.nonlinearity == "relu")
         return outputs, [outputs[-1]]
 
-    def _initial_state(self, hx: Any, input: Tensor, shape: Sequence[int]) -> State:
+    def _mt_initial_state(self, hx: Any, input: Tensor, shape: Sequence[int]) -> State:
         if input.size(-1) != self.input_size:
             raise RuntimeError(
-                f"{self.mode}: the input must end in input_size={self.input_size}, but is {list(input.shape)}"
+                f"{self._mt_mode}: the input must end in input_size={self.input_size}, but is {list(input.shape)}"
             )
-        count = 2 if self.mode == "LSTM" else 1
+        count = 2 if self._mt_mode == "LSTM" else 1
         state = [input.new_zeros(shape)] * count if hx is None else [hx] if count == 1 else list(hx)
         if len(state) != count or any(not isinstance(part, Tensor) or part.shape != tuple(shape) for part in state):
             got = [list(part.shape) if isinstance(part, Tensor) else type(part).__name__ for part in state]
             raise RuntimeError(
-                f"{self.mode}: expected a hidden state of {count} tensor(s) of shape {list(shape)}, got {got}"
+                f"{self._mt_mode}: expected a hidden state of {count} tensor(s) of shape {list(shape)}, got {got}"
             )
         return state
 
-    def _require_dims(self, input: Any, *allowed: int) -> None:
+    def _mt_require_dims(self, input: Any, *allowed: int) -> None:
         if not isinstance(input, Tensor):
-            raise errors.not_a_tensor(self.mode, input)
+            raise errors.not_a_tensor(self._mt_mode, input)
         if input.ndim not in allowed:
             raise ValueError(
                 f"{type(self).__name__} needs {allowed[0]} or {allowed[1]} dimensions, not shape {list(input.shape)}"
             )
 
-    def _unusual(self, **usual: Any) -> str:
+    def _mt_unusual(self, **usual: Any) -> str:
         names = [name for name, value in usual.items() if getattr(self, name) != value]
-        return ", ".join([f"{self.input_size}, {self.hidden_size}", *map(self._show, names)])
+        return ", ".join([f"{self.input_size}, {self.hidden_size}", *(show(self, name) for name in names)])
 
 
 class RNNBase(_Recurrent):
     """What `RNN`, `GRU` and `LSTM` share."""
+
+    _mt_ignored_hooks: ClassVar = {
+        "check_input": "forward",
+        "check_forward_args": "forward",
+        "check_hidden_size": "forward",
+        "get_expected_hidden_size": "forward",
+        "get_expected_cell_size": "forward",
+        "permute_hidden": "forward",
+        "_update_flat_weights": "forward",
+        "_weights_have_changed": "forward",
+        "_init_flat_weights": "__init__",
+    }
 
     def __init__(
         self,
@@ -104,10 +117,12 @@ class RNNBase(_Recurrent):
     ) -> None:
         super().__init__(input_size, hidden_size, bias)
         if proj_size:
-            raise unsupported.setting(self.mode, "proj_size", proj_size)
+            raise unsupported.setting(self._mt_mode, "proj_size", proj_size)
         if num_layers < 1:
             raise ValueError(f"num_layers must be greater than zero, not {num_layers}")
         is_active(dropout, True)  # refuses a bad probability now
+        if dropout and num_layers == 1:
+            warnings.warn(f"{dropout=} does nothing with num_layers=1: it acts only between layers", stacklevel=2)
         self.num_layers, self.batch_first, self.dropout, self.bidirectional = (
             num_layers,
             batch_first,
@@ -115,11 +130,11 @@ class RNNBase(_Recurrent):
             bidirectional,
         )
         for layer in range(num_layers):
-            for suffix in self._suffixes(layer):
-                self._add_weights(suffix, hidden_size * (1 + bidirectional) if layer else input_size, device, dtype)
+            for suffix in self._mt_suffixes(layer):
+                self._mt_add_weights(suffix, hidden_size * (1 + bidirectional) if layer else input_size, device, dtype)
         self.reset_parameters()
 
-    def _suffixes(self, layer: int) -> list[str]:
+    def _mt_suffixes(self, layer: int) -> list[str]:
         return [f"_l{layer}", f"_l{layer}_reverse"] if self.bidirectional else [f"_l{layer}"]
 
     def flatten_parameters(self) -> None:
@@ -130,72 +145,72 @@ class RNNBase(_Recurrent):
         depth = self.num_layers * (1 + self.bidirectional)
         if isinstance(input, PackedSequence):
             sizes = input.batch_sizes.tolist()
-            state = self._initial_state(hx, input.data, (depth, sizes[0], self.hidden_size))
+            state = self._mt_initial_state(hx, input.data, (depth, sizes[0], self.hidden_size))
             if input.sorted_indices is not None:
                 state = [part[:, input.sorted_indices] for part in state]
-            data, state = self._layers(input.data, state, sizes)
+            data, state = self._mt_layers(input.data, state, sizes)
             if input.unsorted_indices is not None:
                 state = [part[:, input.unsorted_indices] for part in state]
             output: Any = input._replace(data=data)
         else:
-            self._require_dims(input, 2, 3)
+            self._mt_require_dims(input, 2, 3)
             if input._array.dtype != self.weight_ih_l0._array.dtype:
-                raise ValueError(*dtypes.mismatch(self.mode, input._array, self.weight_ih_l0._array).args)
+                raise ValueError(*dtypes.mismatch(self._mt_mode, input._array, self.weight_ih_l0._array).args)
             batched = input.ndim == 3
             steps = input[:, None] if not batched else input.transpose(0, 1) if self.batch_first else input
             if len(steps) == 0:
-                raise RuntimeError(f"{self.mode} needs at least one step, but got shape {list(input.shape)}")
-            state = self._initial_state(hx, input, (depth, *[steps.size(1)] * batched, self.hidden_size))
-            output, state = self._layers(steps, state if batched else [part[:, None] for part in state], None)
+                raise RuntimeError(f"{self._mt_mode} needs at least one step, but got shape {list(input.shape)}")
+            state = self._mt_initial_state(hx, input, (depth, *[steps.size(1)] * batched, self.hidden_size))
+            output, state = self._mt_layers(steps, state if batched else [part[:, None] for part in state], None)
             if not batched:
                 output, state = output[:, 0], [part[:, 0] for part in state]
             elif self.batch_first:
                 output = output.transpose(0, 1)
-        return output, tuple(state) if self.mode == "LSTM" else state[0]
+        return output, tuple(state) if self._mt_mode == "LSTM" else state[0]
 
-    def _layers(self, input: Tensor, initial: State, batch_sizes: list[int] | None) -> tuple[Tensor, State]:
+    def _mt_layers(self, input: Tensor, initial: State, batch_sizes: list[int] | None) -> tuple[Tensor, State]:
         finals: list[State] = []
         for layer in range(self.num_layers):
             input, outputs = dropout(input, self.dropout, self.training) if layer else input, []
-            for suffix in self._suffixes(layer):
+            for suffix in self._mt_suffixes(layer):
                 state = [part[len(finals)] for part in initial]
                 output, state = (
-                    self._direction(suffix, input, state)
+                    self._mt_direction(suffix, input, state)
                     if batch_sizes is None
-                    else self._packed(suffix, input, state, batch_sizes)
+                    else self._mt_packed(suffix, input, state, batch_sizes)
                 )
                 outputs.append(output)
                 finals.append(state)
             input = cat(outputs, -1) if self.bidirectional else outputs[0]
         return input, [stack(parts) for parts in zip(*finals)]
 
-    def _direction(self, suffix: str, input: Tensor, state: State) -> tuple[Tensor, State]:
+    def _mt_direction(self, suffix: str, input: Tensor, state: State) -> tuple[Tensor, State]:
         if not suffix.endswith("reverse"):
-            return self._run(suffix, input, state)
-        output, state = self._run(suffix, input.flip(0), state)
+            return self._mt_run(suffix, input, state)
+        output, state = self._mt_run(suffix, input.flip(0), state)
         return output.flip(0), state
 
-    def _packed(self, suffix: str, data: Tensor, state: State, batch_sizes: list[int]) -> tuple[Tensor, State]:
+    def _mt_packed(self, suffix: str, data: Tensor, state: State, batch_sizes: list[int]) -> tuple[Tensor, State]:
         """Run each stretch of steps in which the same sequences are active; the others keep their state."""
         stretches = [(len(list(run)), batch) for batch, run in itertools.groupby(batch_sizes)]
         pieces = list(data.split([steps * batch for steps, batch in stretches]))
         order = range(len(pieces))
         for at in reversed(order) if suffix.endswith("reverse") else order:
             steps, batch = stretches[at]
-            output, active = self._direction(
+            output, active = self._mt_direction(
                 suffix, pieces[at].reshape(steps, batch, -1), [part[:batch] for part in state]
             )
             pieces[at], state = output.flatten(0, 1), [cat([new, old[batch:]]) for new, old in zip(active, state)]
         return cat(pieces), state
 
     def extra_repr(self) -> str:
-        return self._unusual(num_layers=1, bias=True, batch_first=False, dropout=0, bidirectional=False)
+        return self._mt_unusual(num_layers=1, bias=True, batch_first=False, dropout=0, bidirectional=False)
 
 
 class RNN(RNNBase):
     """Layers of `h = tanh(W x + U h + b)`, or with `nonlinearity="relu"`."""
 
-    mode = "RNN"
+    mode = _mt_mode = "RNN"
 
     def __init__(
         self,
@@ -213,13 +228,13 @@ class RNN(RNNBase):
 class GRU(RNNBase):
     """Layers of gated recurrent units."""
 
-    mode = "GRU"
+    mode = _mt_mode = "GRU"
 
 
 class LSTM(RNNBase):
     """Layers of long short-term memory. Their state is a pair `(h, c)`."""
 
-    mode = "LSTM"
+    mode = _mt_mode = "LSTM"
 
 
 class _Cell(_Recurrent):
@@ -227,27 +242,27 @@ class _Cell(_Recurrent):
         self, input_size: int, hidden_size: int, bias: bool = True, device: DeviceLike = None, dtype: DType = None
     ) -> None:
         super().__init__(input_size, hidden_size, bias)
-        self._add_weights("", input_size, device, dtype)
+        self._mt_add_weights("", input_size, device, dtype)
         self.reset_parameters()
 
     def forward(self, input: Tensor, hx: Any = None) -> Any:
         """Return the state after one step."""
-        self._require_dims(input, 1, 2)
-        state = self._initial_state(hx, input, (*input.shape[:-1], self.hidden_size))
+        self._mt_require_dims(input, 1, 2)
+        state = self._mt_initial_state(hx, input, (*input.shape[:-1], self.hidden_size))
         if input.ndim == 2:
-            _, state = self._run("", input[None], state)
+            _, state = self._mt_run("", input[None], state)
         else:
-            state = [part[0] for part in self._run("", input[None, None], [part[None] for part in state])[1]]
-        return tuple(state) if self.mode == "LSTM" else state[0]
+            state = [part[0] for part in self._mt_run("", input[None, None], [part[None] for part in state])[1]]
+        return tuple(state) if self._mt_mode == "LSTM" else state[0]
 
     def extra_repr(self) -> str:
-        return self._unusual(bias=True, nonlinearity="tanh")
+        return self._mt_unusual(bias=True, nonlinearity="tanh")
 
 
 class RNNCell(_Cell):
     """One step of an `RNN`."""
 
-    mode = "RNN"
+    _mt_mode = "RNN"
 
     def __init__(
         self,
@@ -265,13 +280,13 @@ class RNNCell(_Cell):
 class GRUCell(_Cell):
     """One step of a `GRU`."""
 
-    mode = "GRU"
+    _mt_mode = "GRU"
 
 
 class LSTMCell(_Cell):
     """One step of an `LSTM`."""
 
-    mode = "LSTM"
+    _mt_mode = "LSTM"
 
 
 def _checked(nonlinearity: str) -> str:

@@ -1,13 +1,21 @@
-"""Loading a state dict: check everything, then copy."""
+"""Loading a state dict: each module takes its own entries, and all is undone if any is refused."""
 
 from __future__ import annotations
 
+from collections import OrderedDict
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from microtorch.engine.grad_mode import no_grad
-from microtorch.engine.inplace import require_writable
+from microtorch.nn.modules import members
+from microtorch.nn.modules.overriding import overrides
+from microtorch.nn.modules.undoing import all_or_nothing
 from microtorch.tensors import Tensor
+
+if TYPE_CHECKING:
+    from microtorch.nn.modules.module import Module
+
+EXTRA = "_extra_state"
 
 
 class IncompatibleKeys(NamedTuple):
@@ -22,36 +30,67 @@ class IncompatibleKeys(NamedTuple):
         return f"_IncompatibleKeys(missing_keys={self.missing_keys}, unexpected_keys={self.unexpected_keys})"
 
 
-def load(owner: str, own: Mapping[str, Tensor], given: Mapping[str, Any], strict: bool) -> IncompatibleKeys:
-    """Copy the tensors of `given` into those of `own`."""
+def saved_tensors(module: Module) -> dict[str, Tensor]:
+    """The parameters and persistent buffers of `module` itself."""
+    tensors = members.present(module, "_parameters") + members.present(module, "_buffers")
+    return {name: tensor for name, tensor in tensors if name not in members.table(module, members.UNSAVED)}
+
+
+def load(root: Module, given: Mapping[str, Any], strict: bool) -> IncompatibleKeys:
+    """Hand `root`, and each module below it, its part of `given`."""
     if not isinstance(given, Mapping):
         raise TypeError(f"load_state_dict needs a dict, not a {type(given).__name__}: pass model.state_dict()")
-    # Older checkpoints have no batch counter, and PyTorch loads them.
-    missing = [key for key in own if key not in given and not key.endswith("num_batches_tracked")]
-    keys = IncompatibleKeys(missing, [key for key in given if key not in own])
-    problems = [
-        f"{kind} key(s) in state_dict: {', '.join(map(repr, names))}."
-        for kind, names in zip(("Missing", "Unexpected"), keys)
-        if strict and names
-    ]
-    pairs = {key: (tensor, given[key]) for key, tensor in own.items() if key in given}
-    for key, (tensor, value) in pairs.items():
-        if not isinstance(value, Tensor):
-            problems.append(f"{key!r} must be a Tensor, not a {type(value).__name__}.")
-        elif value.shape != tensor.shape and (value.shape, tensor.shape) != ((1,), ()):
-            problems.append(
-                f"size mismatch for {key}: {list(value.shape)} in the state_dict, {list(tensor.shape)} here."
-            )
-    if problems:
-        raise RuntimeError(
-            "\n\t".join([f"Error(s) in loading state_dict for {owner}; nothing was changed:", *problems])
-        )
+    keys, metadata = IncompatibleKeys([], []), getattr(given, "_metadata", None) or {}
+    problems: list[str] = []
 
-    with no_grad():
-        # Copied first, since a value may share memory with a tensor that is about to be overwritten.
-        staged = [(tensor, value.to(tensor, copy=True).reshape(tensor.shape)) for tensor, value in pairs.values()]
-        for tensor, _ in staged:
-            require_writable(tensor._array)
-        for tensor, value in staged:
-            tensor.copy_(value)
+    def visit(module: Module, entries: dict[str, Any], prefix: str) -> None:
+        module._load_from_state_dict(entries, prefix, metadata.get(prefix[:-1], {}), True, *keys, problems)
+        for name, child in members.present(module, "_modules"):
+            start = f"{prefix}{name}."
+            visit(child, {key: value for key, value in entries.items() if key.startswith(start)}, start)
+
+    # Copied first, since a value may share memory with a tensor that is about to be overwritten.
+    copies: Any = OrderedDict(
+        (str(key), value.detach().clone() if isinstance(value, Tensor) else value) for key, value in given.items()
+    )
+    copies._metadata = metadata
+    with all_or_nothing(root, with_values=True):
+        visit(root, copies, "")
+        problems[:0] = [
+            f"{kind} key(s) in state_dict: {', '.join(map(repr, names))}."
+            for kind, names in zip(("Missing", "Unexpected"), keys)
+            if strict and names
+        ]
+        if problems:
+            heading = f"Error(s) in loading state_dict for {type(root).__name__}; nothing was changed:"
+            raise RuntimeError("\n\t".join([heading, *problems]))
     return keys
+
+
+def load_own(module: Module, entries: Mapping[str, Any], prefix: str, problems: list[str]) -> IncompatibleKeys:
+    """Take the entries that belong to `module` itself. Those of its children are left for them."""
+    tensors = saved_tensors(module)
+    for name, tensor in tensors.items():
+        if prefix + name in entries and (problem := _copy(tensor, entries[prefix + name], prefix + name)):
+            problems.append(problem)
+    expected = [prefix + name for name in tensors]
+    if overrides(module, "set_extra_state"):
+        expected.append(prefix + EXTRA)
+        if prefix + EXTRA in entries:
+            module.set_extra_state(entries[prefix + EXTRA])
+    children = tuple(f"{prefix}{name}." for name, _ in members.present(module, "_modules"))
+    own = [key for key in entries if key.startswith(prefix) and not key.startswith(children)]
+    return IncompatibleKeys(
+        [key for key in expected if key not in entries], [key for key in own if key not in expected]
+    )
+
+
+@no_grad()
+def _copy(tensor: Tensor, value: Any, key: str) -> str | None:
+    """Write `value` over `tensor`, or say why not."""
+    if not isinstance(value, Tensor):
+        return f"{key!r} must be a Tensor, not a {type(value).__name__}."
+    if value.shape != tensor.shape and (value.shape, tensor.shape) != ((1,), ()):
+        return f"size mismatch for {key}: {list(value.shape)} in the state_dict, {list(tensor.shape)} here."
+    tensor.copy_(value.reshape(tensor.shape))
+    return None

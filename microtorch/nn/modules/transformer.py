@@ -9,6 +9,7 @@ from microtorch.arrays.devices import DeviceLike
 from microtorch.creation import DType
 from microtorch.engine.grad_mode import is_grad_enabled
 from microtorch.nn import functional as F
+from microtorch.nn.functional.attention import additive
 from microtorch.nn.modules.activations import GELU, ReLU
 from microtorch.nn.modules.attention import MultiheadAttention
 from microtorch.nn.modules.containers import ModuleList
@@ -59,17 +60,26 @@ class TransformerEncoderLayer(Module):
         src_key_padding_mask: Tensor | None = None,
         is_causal: bool = False,
     ) -> Tensor:
-        def attend(x: Tensor) -> Tensor:
-            return self.dropout1(self.self_attn(x, x, x, src_key_padding_mask, False, src_mask, True, is_causal)[0])
-
-        def feed_forward(x: Tensor) -> Tensor:
-            return self.dropout2(self.linear2(self.dropout(self.activation(self.linear1(x)))))
-
+        # An override of `_sa_block` is given masks to add, as in PyTorch.
+        src_mask, padding = (None if mask is None else additive(mask, src) for mask in (src_mask, src_key_padding_mask))
         if self.norm_first:
-            src = src + attend(self.norm1(src))
-            return src + feed_forward(self.norm2(src))
-        src = self.norm1(src + attend(src))
-        return self.norm2(src + feed_forward(src))
+            src = src + self._sa_block(self.norm1(src), src_mask, padding, is_causal=is_causal)
+            return src + self._ff_block(self.norm2(src))
+        src = self.norm1(src + self._sa_block(src, src_mask, padding, is_causal=is_causal))
+        return self.norm2(src + self._ff_block(src))
+
+    def _sa_block(
+        self, x: Tensor, attn_mask: Tensor | None, key_padding_mask: Tensor | None, is_causal: bool = False
+    ) -> Tensor:
+        """Self-attention."""
+        outputs = self.self_attn(
+            x, x, x, attn_mask=attn_mask, key_padding_mask=key_padding_mask, need_weights=False, is_causal=is_causal
+        )
+        return self.dropout1(outputs[0])
+
+    def _ff_block(self, x: Tensor) -> Tensor:
+        """The two-layer network."""
+        return self.dropout2(self.linear2(self.dropout(self.activation(self.linear1(x)))))
 
 
 class TransformerEncoder(Module):
@@ -97,11 +107,15 @@ class TransformerEncoder(Module):
         output = src
         for layer in self.layers:
             output = layer(output, src_mask=mask, src_key_padding_mask=src_key_padding_mask, is_causal=bool(is_causal))
-        if mask is None and src_key_padding_mask is not None and self._skips_padding(src, src_key_padding_mask.bool()):
+        if (
+            mask is None
+            and src_key_padding_mask is not None
+            and self._mt_skips_padding(src, src_key_padding_mask.bool())
+        ):
             output = output.masked_fill(src_key_padding_mask.bool()[..., None], 0)
         return output if self.norm is None else self.norm(output)
 
-    def _skips_padding(self, src: Tensor, padding: Tensor) -> bool:
+    def _mt_skips_padding(self, src: Tensor, padding: Tensor) -> bool:
         """Whether PyTorch would take its shortcut for inference, which leaves zeros at padded steps."""
         layer = self.layers[0]
         if not self.enable_nested_tensor or not isinstance(layer, TransformerEncoderLayer) or layer.training:
