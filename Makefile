@@ -3,13 +3,18 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test breaks lint benchmark gpu gpu-installed reference
+.PHONY: demo test versions breaks lint benchmark gpu gpu-installed reference
 
 demo: $(VENV)/.examples
 	$(BIN)/python examples/apples_pears.py $(ARGS)
 
 test: $(VENV)/.test
 	$(BIN)/python -m pytest -n auto $(ARGS)
+
+# The quick tests on the oldest versions that pyproject.toml admits, and on the newest. It needs micromamba.
+VERSIONS ?= oldest newest free-threaded
+versions:
+	for name in $(VERSIONS); do PYTHON=$(PYTHON) .ci/versions $$name $(ARGS) || exit 1; done
 
 # Break every derivative rule in turn; the gradient checks must notice each time.
 breaks: $(VENV)/.test
