@@ -21,7 +21,7 @@ from microtorch.random import *
 from microtorch.tensor_types import *
 from microtorch.tensors import Tensor as Tensor
 
-__version__ = "0.1.1"
+__version__ = "0.2.0"
 _memory.keep_freed_memory()
 
 if _typing.TYPE_CHECKING:

@@ -280,11 +280,16 @@ def arange(
     if not step or not math.isfinite(end - start) or (end - start) * step < 0:
         raise RuntimeError(f"cannot count from {start} to {end} in steps of {step}")
     whole = not any(isinstance(value, float) for value in (start, end, step))
-    count = len(builtins.range(start, end, step)) if whole else math.ceil((end - start) / step)
-    values = devices.library(device).arange(count) * step + start
-    return leaf(
-        values.astype(dtypes.to_numpy(dtype, np.dtype(np.int64) if whole else None), copy=False), None, requires_grad
-    )
+    target = dtypes.to_numpy(dtype, np.dtype(np.int64) if whole else None)
+    if target == np.int64 and not int(step):
+        raise ValueError(f"cannot count integers in steps of {step}")
+    if whole or target == np.int64:
+        count = len(builtins.range(int(start), int(end), int(step)))
+    else:
+        count = math.ceil((end - start) / step)
+    if target.kind != "f":  # as in PyTorch, fractions are dropped before counting
+        start, step = int(start), int(step)
+    return leaf((devices.library(device).arange(count) * step + start).astype(target, copy=False), None, requires_grad)
 
 
 def range(
@@ -310,7 +315,7 @@ def linspace(
     (count,), target = shapes.sizes((steps,)), dtypes.to_numpy(dtype)
     # PyTorch's rounding: the step is rounded to the dtype, and each half counts from its own end.
     precision = target if target.kind == "f" and target.itemsize > 2 else np.dtype(np.float64)
-    first, last = precision.type(_number(start)), precision.type(_number(end))
+    first, last = map(precision.type, _ends(start, end, target))
     step, position = float((last - first) / max(count - 1, 1)), np.arange(count)
     values = np.where(position < max(count // 2, 1), first + step * position, last - step * position[::-1])
     return leaf(values.astype(target), device, requires_grad)
@@ -327,8 +332,14 @@ def logspace(
     requires_grad: bool = False,
 ) -> Tensor:
     """`base ** linspace(start, end, steps)`."""
-    powers = base ** linspace(start, end, steps, dtype=dtypes.float64)
+    powers = base ** linspace(*_ends(start, end, dtypes.to_numpy(dtype)), steps, dtype=dtypes.float64)
     return _copied(powers, dtype or dtypes.get_default_dtype(), device, requires_grad)
+
+
+def _ends(start: Any, end: Any, dtype: np.dtype) -> tuple[float, float]:
+    """The ends of a range. As in PyTorch, those of a range of integers lose their fractions first."""
+    convert = float if dtype.kind == "f" else int
+    return convert(_number(start)), convert(_number(end))
 
 
 def _number(value: Any) -> Any:

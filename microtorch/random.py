@@ -134,7 +134,8 @@ def randint(
     if not isinstance(size, (tuple, list)):
         raise TypeError("randint needs a size, as in randint(0, 10, (3,))")
     low, high, target = operator.index(low), operator.index(high), dtypes.to_numpy(dtype, np.dtype(np.int64))
-    if low >= high or (target.kind in "iu" and (low < np.iinfo(target).min or high - 1 > np.iinfo(target).max)):
+    least, most = (np.iinfo(target).min, np.iinfo(target).max) if target.kind in "iu" else (0, 1)
+    if low >= high or (target.kind != "f" and (low < least or high - 1 > most)):
         raise RuntimeError(f"cannot draw {target} values from low={low} up to high={high}")
     values = (generator or default_generator).integers(shapes.sizes(size), low, high)
     return leaf(values.astype(target, copy=False), device, requires_grad)
@@ -202,6 +203,7 @@ def normal(
         return normal_(blank, float(mean), float(std), generator=generator).requires_grad_(requires_grad)
     if not isinstance(mean, TensorBase) and not isinstance(std, TensorBase):
         raise TypeError("normal needs a size when mean and std are both numbers")
+    _floating("normal", array_of(mean if isinstance(mean, TensorBase) else std).dtype)
     if not np.all(array_of(std) >= 0):
         raise RuntimeError("normal needs a standard deviation that is not negative")
     zero: Tensor = (mean + std).sign() * 0  # keeps the graph, with PyTorch's gradient of zero
@@ -212,7 +214,9 @@ def normal(
 @composite
 def bernoulli(input: Tensor, *, generator: Source = None) -> Tensor:
     """1 with the probability that each element gives, and otherwise 0."""
-    return bernoulli_(input.new_zeros(input.shape), input, generator=generator)
+    dtypes.require_floating("bernoulli", input._array, NotImplementedError)
+    draws = bernoulli_(input.new_zeros(input.shape), input, generator=generator)
+    return draws + input.sign() * 0 if input.requires_grad else draws  # PyTorch's gradient of zero
 
 
 @composite

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import builtins
+import warnings
 import weakref
 from collections.abc import Callable, Iterator
 from typing import Any, Self
@@ -17,6 +18,7 @@ from microtorch.engine.inplace import in_place
 from microtorch.engine.tensor_base import TensorBase, wrap
 from microtorch.ops import arithmetic, conversion, filling, gathering, indexing, shaping
 from microtorch.tensor_types import factor_first
+from microtorch.unsupported import ADVICE
 
 _OPERANDS = (TensorBase, float, int, np.generic)
 
@@ -62,6 +64,12 @@ class Tensor(TensorBase):
         source = tensor_types.from_data_or_sizes(data_or_sizes, None, device)
         return wrap(source._array, source._node, cls)  # type: ignore[return-value]
 
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        for hook in ("__torch_function__", "__torch_dispatch__"):
+            if hasattr(cls, hook):
+                raise NotImplementedError(f"{cls.__name__} defines {hook}, which would never be called. {ADVICE}")
+
     # Gradients
 
     def backward(
@@ -77,6 +85,12 @@ class Tensor(TensorBase):
     @property
     def grad(self) -> Any:
         """The sum of the gradients from each `backward()` so far, or None."""
+        if self._grad is None and (node := self.grad_fn) is not None and node.keeper is None:
+            warnings.warn(
+                "The .grad attribute of a Tensor that is not a leaf is None, and backward() will not fill it in: call "
+                ".retain_grad() on it first, or set requires_grad after .to(), .view() and other ops",
+                stacklevel=2,
+            )
         return self._grad
 
     @grad.setter

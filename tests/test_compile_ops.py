@@ -111,7 +111,8 @@ def test_random_programs(lines):
     def run(lines):
         pool = [leaf * 1 for leaf in leaves]
         for code, a, b in lines:
-            scope = {"a": pool[-1 - a % len(pool)], "b": pool[-1 - b % len(pool)].clone(), "torch": torch, "pool": pool}
+            scope = {"a": pool[-1 - a % len(pool)], "b": pool[-1 - b % len(pool)].clone(), "pool": pool}
+            scope |= {"torch": torch, "F": torch.nn.functional}
             exec(code if code in WRITES and code not in OPS + VIEWS else f"pool.append({code})", scope)
         return with_gradients(pool, leaves)
 

@@ -197,8 +197,8 @@ def test_a_tensor_can_be_copied_from_any_gpu_array_of_a_known_dtype():
     copies = [torch.tensor(array), torch.tensor(foreign)]
     array.fill(7)
     assert all(copy.is_cuda and copy.tolist() == [0, 1, 2] for copy in copies)
-    with pytest.raises(TypeError, match="uint32"):
-        torch.tensor(array.astype("uint32"))
+    with pytest.raises(TypeError, match="complex64"):
+        torch.tensor(array.astype("complex64"))
 
 
 @pytest.fixture

@@ -5,7 +5,9 @@ import pytest
 
 import microtorch as torch
 from microtorch.autograd import GradcheckError, gradcheck, gradgradcheck
+from microtorch.engine.backward import BackwardPass
 from microtorch.engine.op import op
+from microtorch.testing.properties import check_at
 
 
 def point(*shape, device="cpu"):
@@ -60,3 +62,31 @@ def test_a_check_of_nothing_is_refused():
         gradcheck(torch.exp, torch.ones(2).double())
     with pytest.raises(ValueError, match="floating-point"):
         gradcheck(torch.argmax, point(2))
+
+
+class Inverse(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x):
+        ctx.save_for_backward(result := 1 / x)
+        return result
+
+    @staticmethod
+    def backward(ctx, grad):
+        return -grad * ctx.saved_tensors[0] ** 2
+
+
+def test_second_order_checks_see_a_term_that_is_lost_where_two_paths_meet(monkeypatch):
+    x = torch.tensor([0.5, 2.0], dtype=torch.float64, requires_grad=True)
+    assert gradgradcheck(Inverse.apply, x) and check_at(Inverse, [x])
+
+    add = BackwardPass.send
+
+    def overwrite(self, node, *args):
+        if node.name() == "InverseBackward" and node in self.sums:
+            self.sums[node] = self.sums[node] * 0
+        add(self, node, *args)
+
+    monkeypatch.setattr(BackwardPass, "send", overwrite)
+    assert not gradgradcheck(Inverse.apply, x, raise_exception=False)
+    with pytest.raises(GradcheckError, match="term is lost"):
+        check_at(Inverse, [x])

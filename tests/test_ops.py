@@ -57,6 +57,8 @@ def test_values_dtypes_layouts_and_gradients_match_pytorch(row, device, torch, d
     assert_same(got, want, **TOLERANCES[dtype])
     for our, their in zip(tensors_in(ours), tensors_in(theirs)):
         assert our.device.type == device
+        # Writing to a view drops its hooks, so only what PyTorch makes a view may be one.
+        assert our._base is None or their._is_view() or not (our.requires_grad and our.numel())
         # Whatever a program can view() under PyTorch, it must be able to here.
         if len(tensors_in(arguments)) == 1 or all(one.is_contiguous() for one in tensors_in(arguments)):
             assert our.is_contiguous() or not their.is_contiguous()

@@ -11,7 +11,11 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, ru
 import microtorch
 
 OPS = """a + b; a * b; a - 0.5 * b; a.tanh(); a.sin(); a.relu(); a.clone(); a.sum(0); a.mean(); a @ b; a.softmax(-1)
-torch.cat([a, b]); torch.stack([a, b]); a[[0, 0]]; a[a > 0.01]; a.flip(0); a.sum() * b"""
+torch.cat([a, b]); torch.stack([a, b]); a[[0, 0]]; a[a > 0.01]; a.flip(0); a.sum() * b
+a.repeat(*[1] * a.ndim, 1); a.max(-1).values; a.sort(0).values; F.layer_norm(a, a.shape[-1:]); F.silu(a)"""
+# Ops with several outputs and custom Functions, each of which adds its outputs to the pool
+SEVERAL = """[Wave.apply(a)]; [Kept.apply(a)]; Pair.apply(a, b); Pair.apply(a, b)[1:]; [Squash.apply(a.clone())]
+[Scaled.apply(a, [b.sum()])]; lstm(a.reshape(-1, 1, 3))[1]; lstm(a.reshape(-1, 1, 3))[:1]; a.unbind(0)[:2]"""
 VIEWS = """a[0]; a[-1]; a[1:]; a[..., ::2]; a[..., 1]; a[None]; a.transpose(0, -1); a.view(-1); a.reshape(-1)
 a.detach(); a.diagonal(); a.expand(2, *a.shape)[1]; a.squeeze(); a.contiguous()"""
 WRITES = """a.add_(b); a.mul_(b); a.mul_(0.5); a.tanh_(); a.relu_(); a.zero_(); a.copy_(b); a.sub_(b.sum(), alpha=0.1)
@@ -24,11 +28,61 @@ def one_of(lines):
     return st.sampled_from(lines.replace("\n", "; ").split("; "))
 
 
+def extras(torch, device):
+    """Custom Functions that keep what they need in each possible way, and a layer with several outputs."""
+
+    def function(forward, backward):
+        members = {"forward": staticmethod(forward), "backward": staticmethod(backward)}
+        return type("Custom", (torch.autograd.Function,), members)
+
+    def wave(ctx, x):
+        ctx.save_for_backward(y := x.tanh())
+        return y
+
+    def kept(ctx, x):
+        ctx.result = x.tanh()
+        return ctx.result
+
+    def squash(ctx, x):
+        ctx.mark_dirty(x.tanh_())
+        ctx.save_for_backward(x)
+        return x
+
+    def pair(ctx, x, y):
+        ctx.save_for_backward(*(outputs := ((x + y).sin(), (x + y).cos())))
+        return outputs
+
+    def pair_backward(ctx, for_sine, for_cosine):
+        sine, cosine = ctx.saved_tensors
+        return (for_sine * cosine - for_cosine * sine,) * 2
+
+    def scaled(ctx, x, factors):  # the factor is no argument of its own, but its history counts once it is saved
+        ctx.save_for_backward(factors[0])
+        return x * factors[0]
+
+    def tanh_backward(ctx, grad):
+        return grad * (1 - ctx.saved_tensors[0] ** 2)
+
+    torch.manual_seed(0)
+    return {
+        "Wave": function(wave, tanh_backward),
+        "Squash": function(squash, tanh_backward),
+        "Kept": function(kept, lambda ctx, grad: grad * (1 - ctx.result**2)),
+        "Pair": function(pair, pair_backward),
+        "Scaled": function(scaled, lambda ctx, grad: (grad * ctx.saved_tensors[0], None)),
+        "lstm": torch.nn.LSTM(3, 3, dtype=torch.float64).to(device),
+        "F": torch.nn.functional,
+        "torch": torch,
+    }
+
+
 def gradient(leaf):
     return leaf.detach() * 0 if leaf.grad is None else leaf.grad
 
 
 def machine(torch, device):
+    scopes = {torch: extras(torch, "cpu"), microtorch: extras(microtorch, device)}
+
     class Programs(RuleBasedStateMachine):
         """Holds each tensor twice. A step that PyTorch refuses is skipped; one that it accepts must agree."""
 
@@ -44,8 +98,8 @@ def machine(torch, device):
 
         def step(self, code, first, second, refusal_ends_it=False):
             def run(library, pool):
-                scope = {"a": pool[-1 - first % len(pool)], "b": pool[-1 - second % len(pool)], "torch": library}
-                exec(code, scope | {"pool": pool, "leaves": [pool[at] for at in self.leaves]})
+                scope = {"a": pool[-1 - first % len(pool)], "b": pool[-1 - second % len(pool)]}
+                exec(code, scopes[library] | scope | {"pool": pool, "leaves": [pool[at] for at in self.leaves]})
 
             if self.ended:
                 return
@@ -60,6 +114,16 @@ def machine(torch, device):
         @rule(code=one_of(OPS) | one_of(VIEWS), a=PICK, b=PICK)
         def compute(self, code, a, b):
             self.step(f"pool.append({code})", a, b)
+
+        @rule(code=one_of(SEVERAL), a=PICK, b=PICK)
+        def compute_several(self, code, a, b):
+            self.step(f"pool.extend({code})", a, b)
+
+        @rule(a=st.integers(0, 3), factor=st.sampled_from([-1, 0.5, 3]))
+        def hook(self, a, factor):
+            # PyTorch gives None to the hook of an unused output, and may drop that of a view.
+            if not self.theirs[-1 - a]._is_view():
+                self.step(f"a.register_hook(lambda grad: None if grad is None else grad * {factor})", a, a)
 
         @rule(code=one_of(VIEWS), a=st.integers(0, 3))
         def view(self, code, a):

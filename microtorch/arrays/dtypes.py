@@ -147,6 +147,12 @@ def require_floating(name: str, array: Array, error: type[Exception] = RuntimeEr
         raise error(f"{name} needs a floating-point tensor, not {array.dtype}: convert it with .float()")
 
 
+def refuse_bool(name: str, *values: Array | float) -> None:
+    """Refuse arithmetic on booleans alone, for which NumPy would say True where a count was meant."""
+    if all(of(value).kind == "b" for value in values):
+        raise NotImplementedError(f"{name} of bool tensors is not supported: convert them with .float() or .long()")
+
+
 def require_same(name: str, first: Array, *others: Array) -> None:
     """Refuse mixed dtypes, for the ops that PyTorch does not promote. An absent operand is None."""
     for other in others:

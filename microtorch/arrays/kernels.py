@@ -4,92 +4,18 @@ from __future__ import annotations
 
 import functools
 import math
+import operator
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from microtorch.arrays import Array, Shape, devices, dtypes, shapes
+from microtorch.arrays import Array, Shape, devices, dtypes
 
-_BLAS_FLOATS = (np.dtype("float32"), np.dtype("float64"))
-_LONGEST_BLAS_SUM = 4096  # beyond this, pairwise summation is worth its time in accuracy
 _WIDE_ROW = 512  # adding one such row in a Python loop beats indexing each of its elements
 _LARGEST_CACHED = 2**14
 _ONES = {np.dtype(kind): kind(1) for kind in (np.float16, np.float32, np.float64)}
 _SAME_SIZE_INT: dict[int, np.dtype] = {2: np.dtype("int16"), 4: np.dtype("int32"), 8: np.dtype("int64")}
-
-
-def total(array: Array, axes: Shape, keepdims: bool = False) -> Array:
-    """The sum over sorted `axes`."""
-    return _summation(array.shape, array.dtype, axes, keepdims)(array)
-
-
-def sum_to(array: Array, shape: Shape) -> Array:
-    """Undo broadcasting: sum `array` over the dimensions that `shape` lacks, or has as 1."""
-    return _summation_to(array.shape, array.dtype, shape)(array)
-
-
-@functools.lru_cache(maxsize=1024)
-def _summation_to(shape: Shape, dtype: np.dtype, target: Shape) -> Callable[[Array], Array]:
-    if not shapes.stretches_to(target, shape):
-        raise RuntimeError(f"a gradient of shape {list(shape)} does not fit an input of shape {list(target)}")
-    added = len(shape) - len(target)
-    axes = tuple(dim for dim, size in enumerate(shape) if dim < added or target[dim - added] != size)
-    return _summation_into(shape, dtype, axes, target)
-
-
-@functools.lru_cache(maxsize=1024)
-def _summation(shape: Shape, dtype: np.dtype, axes: Shape, keepdims: bool) -> Callable[[Array], Array]:
-    rest = tuple(size for dim, size in enumerate(shape) if dim not in axes)
-    return _summation_into(shape, dtype, axes, shapes.kept(shape, axes) if keepdims else rest)
-
-
-def _summation_into(shape: Shape, dtype: np.dtype, axes: Shape, result: Shape) -> Callable[[Array], Array]:
-    """The quickest way to sum arrays of one shape. BLAS adds up rows or columns several times faster than NumPy."""
-    accumulator = np.dtype(np.int64) if dtype.kind != "f" else np.promote_types(dtype, np.float32)
-    length = shapes.count(shape, axes)
-
-    def plainly(array: Array) -> Array:
-        sums = np.add.reduce(array, axes, accumulator) if type(array) is np.ndarray else array.sum(axes, accumulator)
-        sums = contiguous(sums.astype(dtype) if dtype == np.float16 else sums)
-        return sums if sums.shape == result else sums.reshape(result)
-
-    if dtype in _BLAS_FLOATS and len(axes) > 1 and axes[:2] == (0, 2):  # all but the channels, as batch norm sums
-        first = _summation(shape, dtype, (0,), False)
-        then = _summation_into(shape[1:], dtype, tuple(dim - 1 for dim in axes[1:]), result)
-        return lambda array: then(first(array))
-    if dtype not in _BLAS_FLOATS or not axes or not 0 < length <= _LONGEST_BLAS_SUM or axes[-1] - axes[0] >= len(axes):
-        return plainly
-    before, after = math.prod(shape[: axes[0]]), math.prod(shape[axes[-1] + 1 :])
-    if before != 1 and after != 1:
-        return plainly
-    ones, leading = np.ones(length, dtype), before == 1
-    matrix = (length,) if not result else (length, after) if leading else (before, length)
-    reshapes_input, reshapes_result = shape != matrix, len(result) > 1
-
-    def as_product(array: Array) -> Array:
-        if type(array) is not np.ndarray:
-            return plainly(array)
-        array = array.reshape(matrix) if reshapes_input else array
-        sums = ones.dot(array) if leading else array.dot(ones)
-        return sums.reshape(result) if reshapes_result else sums
-
-    return as_product
-
-
-def average(array: Array, axes: Shape, keepdims: bool = False) -> Array:
-    """The mean over sorted `axes`."""
-    if array.dtype.itemsize == 2:  # the sum alone could overflow float16
-        return average(array.astype(np.float32), axes, keepdims).astype(array.dtype)
-    return total(array, axes, keepdims) / shapes.count(array.shape, axes)
-
-
-def sum_of_squares(array: Array) -> Array:
-    """The sum of the squares of all elements."""
-    if array.size > _LONGEST_BLAS_SUM:
-        return (array * array).sum()
-    vector = array.ravel()
-    return vector.dot(vector)
 
 
 def largest(array: Array, axes: Shape) -> Array:
@@ -135,6 +61,29 @@ def _against_number(ufunc: np.ufunc) -> Callable[[Array, float], Array]:
 
 maximum, minimum = _against_number(np.maximum), _against_number(np.minimum)
 _filled = functools.lru_cache(maxsize=64)(np.full)
+
+
+def multiply(a: Array, b: Array) -> Array:
+    """`a * b`, in PyTorch's dtype."""
+    left, right = dtypes.promote(a, b)
+    product = left * right
+    return product if product.itemsize != 2 else _with_exact_factor(operator.mul, a, b, product)
+
+
+def divide(a: Array, b: Array) -> Array:
+    """`a / b`, in PyTorch's dtype."""
+    left, right = dtypes.promote_floating(a, b)
+    quotient = left / right
+    return quotient if quotient.itemsize != 2 else _with_exact_factor(operator.truediv, a, b, quotient)
+
+
+def _with_exact_factor(operation: Callable[[Array, Array], Array], a: Array, b: Array, result: Array) -> Array:
+    """`result`, worked out again in float32 if a factor such as 100000 or 1e-8 was rounded to float16 for it."""
+    has_factor = any(np.ndim(value) == 0 and dtypes.of(value) != np.float16 for value in (a, b))
+    if result.dtype != np.float16 or not has_factor:
+        return result
+    wide = np.dtype(np.float32)
+    return operation(dtypes.cast(a, wide), dtypes.cast(b, wide)).astype(np.float16)
 
 
 def power(array: Array, exponent: float) -> Array:
@@ -237,6 +186,9 @@ def add_at(array: Array, index: tuple[Any, ...], values: Array) -> None:
     arrays = [part for part in index if hasattr(part, "dtype") and part.dtype.kind != "b"]
     if not arrays:
         array[index] += values
+    elif array.dtype == np.float16:  # whose total would stop growing at 2048 times a term
+        add_at(wide := array.astype(np.float32), index, values.astype(np.float32))
+        array[...] = wide
     elif type(array) is np.ndarray and len(arrays) == len(index) and array.flags.c_contiguous and array.size:
         places, width = flat_positions(index, array.shape), math.prod(array.shape[len(index) :])
         if width >= _WIDE_ROW:
@@ -248,7 +200,7 @@ def add_at(array: Array, index: tuple[Any, ...], values: Array) -> None:
         if width > 1:
             places = places.reshape(-1, 1).astype(np.int64, copy=False) * width + np.arange(width)
         np.add.at(array.reshape(-1), places.reshape(-1), values.reshape(-1))
-    elif array.itemsize < 4 and array.dtype.kind != "f" and not devices.on_host(array):
+    elif array.itemsize < 4 and not devices.on_host(array):
         wide = array.astype(np.int32)  # a GPU has no atomic addition for narrower integers
         devices.cupy().add.at(wide, index, values)
         array[...] = wide.astype(array.dtype)

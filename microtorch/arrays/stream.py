@@ -104,8 +104,10 @@ class Generator:
         """Standard normals, by the Box-Muller transform."""
         if count < _BLOCK or not in_blocks:
             return self._normals_one_by_one(count)
+        whole, is_half = count - count % _BLOCK, dtype == np.float16
         dtype = np.promote_types(dtype, np.float32)
-        values, whole = self.uniform(count, dtype), count - count % _BLOCK
+        # Numbers are drawn for a last, partial block too, and then replaced; but not in float16.
+        values = np.resize(self.uniform(whole, dtype), count) if is_half else self.uniform(count, dtype)
         values[:whole] = _box_muller(values[:whole])
         if whole < count:
             values[-_BLOCK:] = _box_muller(self.uniform(_BLOCK, dtype))

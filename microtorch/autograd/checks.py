@@ -40,7 +40,11 @@ def gradgradcheck(
     """`gradcheck` for the gradients of `func`, which checks its second derivatives."""
     probe = _probe(func, inputs)
     incoming = [grad_outputs] if isinstance(grad_outputs, Tensor) else grad_outputs or probe.random_incoming()
-    return _passes(probe.of_gradients(incoming), eps, atol, rtol, raise_exception)
+    if not _passes(probe.of_gradients(incoming), eps, atol, rtol, raise_exception):
+        return False
+    if (complaint := probe.lost_path(incoming)) and raise_exception:
+        raise GradcheckError(complaint)
+    return not complaint
 
 
 def _probe(func: Callable[..., Any], inputs: Any) -> Probe:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -16,6 +17,7 @@ from microtorch.engine.graph import Node, Op
 from microtorch.engine.higher_order import RecordedPass
 from microtorch.engine.op import watchers
 from microtorch.engine.tensor_base import wrap
+from microtorch.engine.views import not_a_view
 from microtorch.tensors import Tensor
 
 
@@ -67,6 +69,13 @@ class Function:
         """Turn the gradient of each output into a gradient for each argument."""
         raise NotImplementedError("a Function must define a static method backward(ctx, ...) to be differentiated")
 
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        if "vjp" in vars(cls):  # PyTorch's other name for `backward`
+            if "backward" in vars(cls):
+                raise RuntimeError(f"{cls.__name__} defines both backward and vjp: keep one")
+            cls.backward = vars(cls)["vjp"]  # type: ignore[method-assign]
+
     def __call__(self, *args: Any) -> Any:
         raise RuntimeError(f"a Function is not called as an object: use {type(self).__name__}.apply(...)")
 
@@ -94,15 +103,21 @@ def _record(
         if isinstance(output, Tensor):
             # A result on an argument's memory would count as a view of it, and could lose this derivative.
             is_alias = any(memory.shared(output._array, array) for array in given)
-            made[position] = wrap(output._array.copy() if is_alias else output._array)
+            if is_alias or output.requires_grad:
+                made[position] = wrap(output._array.copy() if is_alias else output._array)
+            else:  # the very tensor, so that it has its history if `ctx` keeps it as an attribute
+                made[position] = not_a_view(output)
             given.append(output._array)
     if not made:
         return tuple(outputs)
 
-    # Each saved tensor is an argument, which has a node; or an output, known by its place; or a constant.
-    origins: dict[int, Any] = {id(outputs[position]): position for position in made}
-    origins |= {id(arg): node for arg, node in zip(args, inputs) if not _among(arg, ctx._dirty)}
-    sources = [origins.get(id(tensor)) for tensor in ctx.saved_tensors]
+    # A saved output is known by its place. Any other saved tensor keeps the history that it has.
+    places_of = {
+        id(outputs[at]): at for at in made if not _among(outputs[at], [a for a in args if not _among(a, ctx._dirty)])
+    }
+    sources = [
+        places_of.get(id(tensor), None if tensor is None else tensor._current_node()) for tensor in ctx.saved_tensors
+    ]
     saved = [
         made[source]._array if type(source) is int else None if tensor is None else tensor._array
         for tensor, source in zip(ctx.saved_tensors, sources)
@@ -110,10 +125,12 @@ def _record(
     ctx.saved_tensors = ()
     layouts = [(made[at].shape, made[at].dtype, made[at].device) if at in made else None for at in range(len(outputs))]
     places = [arg.device if isinstance(arg, Tensor) else None for arg in args]
-    rule = functools.partial(_differentiate, cls, ctx, sources, layouts, places)
+    outlets: dict[int, weakref.ref[Node]] = {}
+    rule = functools.partial(_differentiate, cls, ctx, sources, outlets, layouts, places)
     differentiable = [made.get(at) if not _among(outputs[at], ctx._constant) else None for at in range(len(outputs))]
     op = Op(f"{cls.__name__}Backward", (), bool(saved))
     joint.attach(op, differentiable, True, inputs, rule, saved)
+    outlets |= {at: weakref.ref(one._node) for at, one in enumerate(differentiable) if one is not None and one._node}
     if watchers:
         watchers[-1](op, [arg._array for arg in args if isinstance(arg, Tensor)], list(made.values()))
 
@@ -129,6 +146,7 @@ def _differentiate(
     cls: type[Function],
     ctx: FunctionCtx,
     sources: list[Any],
+    outlets: dict[int, weakref.ref[Node]],
     layouts: list[Any],
     places: list[devices.device | None],
     node: Node,
@@ -141,7 +159,10 @@ def _differentiate(
 
     def restored(array: Array, source: Any) -> Tensor | None:
         if type(source) is int:
-            source = joint.outlet(node, array, source, len(layouts)) if array.dtype.kind == "f" else None
+            # The output's own node, while that lives, since its hooks must see the whole gradient
+            source = (
+                (outlets[source]() or joint.outlet(node, array, source, len(layouts))) if source in outlets else None
+            )
         return None if array is None else wrap(array, source)
 
     def incoming(grad: Array, layout: Any) -> Tensor | None:

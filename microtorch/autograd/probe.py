@@ -107,18 +107,41 @@ class Probe:
         }
         return Probe(gradients, self.inputs | extra, [f"the gradient of {name}" for name in self.inputs])
 
+    def lost_path(self, incoming: Sequence[Tensor]) -> str:
+        """A complaint, unless one pass from the outputs and their gradients gives the sum of a pass from each.
+
+        A nonlinear loss makes a second derivative take both paths at once, which `of_gradients` alone never does.
+        """
+        inputs = list(self.inputs.values())
+        pairs = [(output, weight) for output, weight in zip(self._call(), incoming) if output.requires_grad]
+        outputs, weights = [output for output, _ in pairs], [weight for _, weight in pairs]
+        gradients = grad(outputs, inputs, weights, create_graph=True, materialize_grads=True)
+        second = list(zip(gradients, _random_like(gradients)))
+
+        def pass_from(roots: list[tuple[Tensor, Tensor]]) -> np.ndarray:
+            live = [(root, weight) for root, weight in roots if root.requires_grad]
+            tops, seeds = [root for root, _ in live], [weight for _, weight in live]
+            return flat(grad(tops, inputs, seeds, retain_graph=True, materialize_grads=True))
+
+        together, apart = pass_from(pairs + second), np.array([pass_from(pairs), pass_from(second)])
+        apart, together = apart[:, known := np.isfinite(apart).all(0)], together[known]
+        precision = max(np.finfo(one.dtype.numpy).eps for one in (*inputs, *outputs)) ** 0.5
+        if np.allclose(together, apart.sum(0), rtol=0, atol=precision * (1 + np.abs(apart).max(initial=0))):
+            return ""
+        return (
+            f"A term is lost when the outputs and their gradients are differentiated together: that gives {together}, "
+            f"but one at a time they give {apart[0]} and {apart[1]}. Is backward linear in its incoming gradient?"
+        )
+
     def random_incoming(self) -> list[Tensor]:
         """A gradient for each output: arbitrary, repeatable, and drawn without touching the user's random stream."""
-        rng = np.random.default_rng(0)
-        return [
-            tensor(
-                rng.uniform(0.5, 1.5, out.shape) * rng.choice([-1, 1], out.shape),
-                dtype=out.dtype,
-                device=out.device,
-                requires_grad=True,
-            )
-            for out in self.outputs
-        ]
+        return _random_like(self.outputs)
+
+
+def _random_like(tensors: Sequence[Tensor]) -> list[Tensor]:
+    rng = np.random.default_rng(0)
+    draws = [rng.uniform(0.5, 1.5, one.shape) * rng.choice([-1, 1], one.shape) for one in tensors]
+    return [tensor(draw, dtype=one.dtype, device=one.device, requires_grad=True) for draw, one in zip(draws, tensors)]
 
 
 def element_name(name: str, owner: Tensor, element: int) -> str:

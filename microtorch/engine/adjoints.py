@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from microtorch.arrays import Array, Shape, devices, kernels, memory
+from microtorch.arrays import Array, Shape, devices, kernels, memory, sums
 from microtorch.engine.graph import Patch
 from microtorch.engine.op import op
 
@@ -20,7 +20,7 @@ def spread(input: Array, shape: Shape) -> Array:
 @op(input=lambda grad, input_shape: spread(grad, input_shape))
 def sum_to(input: Array, shape: Shape) -> Array:
     """Undo broadcasting: an element that was used in many places gets the sum of their gradients."""
-    return kernels.sum_to(input, shape)
+    return sums.sum_to(input, shape)
 
 
 @op(input=lambda grad, index: Patch(grad, index), index=None)

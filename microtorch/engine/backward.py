@@ -11,7 +11,7 @@ from contextvars import copy_context
 from heapq import heappop, heappush
 from typing import TYPE_CHECKING, Any
 
-from microtorch.arrays import Array, kernels
+from microtorch.arrays import Array, kernels, sums
 from microtorch.arrays.quiet import quiet
 from microtorch.engine import hooks, pruning, versions
 from microtorch.engine.arguments import as_array
@@ -76,7 +76,7 @@ class BackwardPass:
         if grad.shape != node.shape:
             if type(grad) is Patch:
                 return self.send_patch(node, grad)
-            grad = kernels.sum_to(grad, node.shape)
+            grad = sums.sum_to(grad, node.shape)
         if grad.dtype is not node.dtype:
             grad = grad.astype(node.dtype)
 

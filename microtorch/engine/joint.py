@@ -58,13 +58,14 @@ class JointNode(Node):
 class Outlet(Node):
     """One of several outputs of a joint node. That node's gradient is a list, with a place for each output."""
 
-    __slots__ = ()
+    __slots__ = ("__weakref__",)
 
     def backward(self, grad: Array, edges: Sequence[Edge], flow: BackwardPass) -> None:
         hub, _, (position, count) = edges[0]
         if hub not in flow.sums:
             flow.start(hub, [None] * count)
-        flow.sums[hub][position] = grad
+        grads = flow.sums[hub]
+        grads[position] = grad if grads[position] is None else grads[position] + grad
 
 
 def outlet(hub: Node, array: Array, position: int, count: int) -> Outlet:

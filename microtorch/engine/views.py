@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from microtorch.arrays import Array, devices, memory
 from microtorch.engine.grad_mode import is_recording
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from microtorch.engine.tensor_base import TensorBase
 
 
+T = TypeVar("T", bound="TensorBase")
 _REBUILT = Op("as_strided")
 
 
@@ -32,6 +33,12 @@ def link_if_view(result: TensorBase, args: Sequence[Any]) -> None:
                 # As in PyTorch, it requires a gradient but passes none on, so a recorded write to it is refused.
                 result.requires_grad = True
             return
+
+
+def not_a_view(result: T) -> T:
+    """`result`, a view only of a temporary, as a tensor of its own. A write to it then keeps its hooks."""
+    result._base = None
+    return result
 
 
 def base_of(tensor: TensorBase) -> TensorBase:

@@ -10,8 +10,10 @@ import numpy as np
 from microtorch.arrays import Array, dtypes, kernels
 from microtorch.arrays.dtypes import NUMBERS, promote, promote_floating
 from microtorch.engine.op import op
-from microtorch.ops.elementwise import log, reciprocal, trunc
-from microtorch.ops.selection import zero_unless
+from microtorch.engine.tensor_base import TensorBase
+from microtorch.ops.conversion import in_float32
+from microtorch.ops.elementwise import log, reciprocal
+from microtorch.ops.selection import where, zero_unless
 
 if TYPE_CHECKING:
     from microtorch.tensors import Tensor
@@ -25,8 +27,7 @@ __all__ = [
 @op(input=lambda grad, other: grad * other, other=lambda grad, input: grad * input)
 def mul(input: Array, other: Array) -> Array:
     """`input * other`."""
-    input, other = promote(input, other)
-    return input * other
+    return kernels.multiply(input, other)
 
 
 @op(input=lambda grad: grad, other=lambda grad: grad)
@@ -42,10 +43,10 @@ def _sub(input: Array, other: Array) -> Array:
     return input - other
 
 
-@op(input=lambda grad: -grad)
-def rsub(number: float, input: Array) -> Array:
-    """`number - input`, which PyTorch counts as an op of its own."""
-    return _sub(number, input)
+@op(other=lambda grad: grad, input=lambda grad: -grad)
+def rsub(other: Array, input: Array) -> Array:
+    """`other - input`, which PyTorch counts as an op of its own."""
+    return _sub(other, input)
 
 
 @op(input=lambda grad: -grad)
@@ -56,24 +57,34 @@ def neg(input: Array) -> Array:
 
 
 @op(
-    input=lambda grad, other: grad / other, other=lambda grad, input, other: -grad * (true_divide(input, other) / other)
+    input=lambda grad, other: true_divide(grad, other),
+    other=lambda grad, input, other: -grad * (true_divide(input, other) / other),
 )
 def true_divide(input: Array, other: Array) -> Array:
     """`input / other`, always in floating point."""
-    input, other = promote_floating(input, other)
-    return input / other
+    return kernels.divide(input, other)
 
 
 @op(input=lambda grad: zero_unless(grad, False), other=lambda grad: zero_unless(grad, False))
 def floor_divide(input: Array, other: Array) -> Array:
     """`input // other`, rounding down."""
+    dtypes.refuse_bool("floor division", input, other)
     input, other = promote(input, other)
     return kernels.floor_divide(input, _nonzero_if_integer(other))
+
+
+@op(input=lambda grad: zero_unless(grad, False), other=lambda grad: zero_unless(grad, False))
+def _trunc_divide(input: Array, other: Array) -> Array:
+    if dtypes.result_type(input, other).kind == "f":
+        return np.trunc(true_divide(input, other))
+    down = floor_divide(input, other)
+    return down + ((down < 0) & (remainder(input, other) != 0))
 
 
 @op(input=lambda grad: grad, other=lambda grad, input, other: -grad * floor_divide(input, other))
 def remainder(input: Array, other: Array) -> Array:
     """`input % other`, with the sign of `other`."""
+    dtypes.refuse_bool("remainder", input, other)
     input, other = promote(input, other)
     return kernels.remainder(input, _nonzero_if_integer(other))
 
@@ -105,15 +116,23 @@ def pow(input: Array, exponent: Array) -> Array:
         if type(input) in NUMBERS:
             exponent = kernels.contiguous(exponent)  # as PyTorch's result is
         return kernels.power(input, exponent) if is_number else np.power(input, exponent)
-    if is_number and exponent < 0:
+    if not is_number:
+        dtypes.refuse_bool("pow", input, exponent)
+    elif exponent < 0:
         raise RuntimeError("integers to negative integer powers are not allowed: convert the base with .float()")
     # A negative power of an integer rounds to 0, unless the base is 1 or -1.
     return np.power(input, np.abs(exponent)) * np.logical_or(exponent >= 0, np.abs(input) == 1)
 
 
+def _inverse_square_length(y: Array, x: Array) -> Array:
+    """1 / (x^2 + y^2), but 0 at the origin, where the angle is taken to be constant."""
+    square = y * y + x * x
+    return zero_unless(reciprocal(square), square != 0)
+
+
 @op(
-    input=lambda grad, input, other: grad * other / (input * input + other * other),
-    other=lambda grad, input, other: -grad * input / (input * input + other * other),
+    input=lambda grad, input, other: grad * other * _inverse_square_length(input, other),
+    other=lambda grad, input, other: -grad * input * _inverse_square_length(input, other),
 )
 def atan2(input: Array, other: Array) -> Array:
     """The angle of the point (x=other, y=input)."""
@@ -139,12 +158,7 @@ def div(input: Tensor | float, other: Tensor | float, *, rounding_mode: str | No
         return true_divide(input, other)
     if rounding_mode not in ("floor", "trunc"):
         raise RuntimeError(f'rounding_mode must be None, "trunc" or "floor", not {rounding_mode!r}')
-    down = floor_divide(input, other)
-    if rounding_mode == "floor":
-        return down
-    if down.is_floating_point():
-        return trunc(true_divide(input, other))
-    return down + ((down < 0) & (remainder(input, other) != 0))
+    return floor_divide(input, other) if rounding_mode == "floor" else _trunc_divide(input, other)
 
 
 def rdiv(number: Tensor | float, input: Tensor) -> Tensor:
@@ -157,25 +171,36 @@ def square(input: Tensor) -> Tensor:
     return pow(input, 2)
 
 
+@in_float32
 def lerp(input: Tensor, end: Tensor, weight: Tensor | float) -> Tensor:
     """The point that lies `weight` of the way from `input` to `end`."""
-    return input + (end - input) * weight
+    dtypes.require_floating("lerp", input._array, NotImplementedError)
+    dtypes.require_same("lerp", input._array, end._array)
+    # Measured from the nearer end, so that weights of 0 and 1 give the ends exactly.
+    span = end - input
+    if not isinstance(weight, TensorBase):
+        return input + span * weight if abs(weight) < 0.5 else end - span * (1 - weight)
+    return where(weight.abs() < 0.5, input + span * weight, end - span * (1 - weight))
 
 
+@in_float32
 def addcmul(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: float = 1) -> Tensor:
     """`input + value * tensor1 * tensor2`."""
+    dtypes.refuse_bool("addcmul", input._array, tensor1._array, tensor2._array)
     return add(input, mul(tensor1, tensor2), alpha=value)
 
 
+@in_float32
 def addcdiv(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: float = 1) -> Tensor:
     """`input + value * tensor1 / tensor2`."""
+    if not tensor2.is_floating_point():
+        dtypes.require_floating("addcdiv", tensor1._array)
     return add(input, true_divide(tensor1, tensor2), alpha=value)
 
 
 @op(input=lambda grad, factor: grad * factor)  # unlike mul, it leaves a graph that can be walked again
 def _scale(input: Array, factor: float) -> Array:
-    input, factor = promote(input, factor)
-    return input * factor
+    return kernels.multiply(input, factor)
 
 
 def _scaled(other: Array, alpha: float, partner: Array) -> Array:

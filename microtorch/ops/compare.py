@@ -78,6 +78,8 @@ def isfinite(input: Array) -> Array:
 def isclose(input: Array, other: Array, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False) -> Array:
     """Where `|input - other| <= atol + rtol * |other|`."""
     dtypes.require_same("isclose", input, other)
+    if rtol < 0 or atol < 0:
+        raise RuntimeError(f"tolerances must not be negative, but got {rtol=} and {atol=}")
     return np.isclose(input, other, rtol=rtol, atol=atol, equal_nan=equal_nan)
 
 

@@ -6,8 +6,9 @@ import math
 import re
 from typing import TYPE_CHECKING, Any
 
-from microtorch.arrays import errors
+from microtorch.arrays import errors, memory
 from microtorch.engine.tensor_base import TensorBase
+from microtorch.engine.views import not_a_view
 
 if TYPE_CHECKING:
     from microtorch.tensors import Tensor
@@ -37,7 +38,9 @@ def einsum(equation: str, *operands: Any) -> Tensor:
     for position in range(1, len(terms)):
         result, labels = _contract(result, labels, *terms[position], needed_without(*range(position + 1)), sizes)
     result = result.permute([labels.index(label) for label in output])
-    return result.contiguous() if len(terms) > 1 else result  # so that a program may view() it
+    if len(terms) > 1:
+        return not_a_view(result.contiguous())  # contiguous, so that a program may view() it
+    return result if memory.shared(result._array, tensors[0]._array) else not_a_view(result)
 
 
 def _parse(equation: str, tensors: list[Any]) -> tuple[list[Labels], Labels]:
@@ -81,7 +84,7 @@ def _simplify(tensor: Tensor, labels: Labels, needed: set[str], sizes: dict[str,
     gone = [dim for dim, label in enumerate(labels) if label not in needed or tensor.shape[dim] != sizes[label]]
     if not gone:
         return tensor, labels
-    return tensor.sum(gone, dtype=tensor.dtype), [label for dim, label in enumerate(labels) if dim not in gone]
+    return tensor.sum(gone), [label for dim, label in enumerate(labels) if dim not in gone]
 
 
 def _contract(

@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+import functools
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
 from microtorch.arrays import devices, dtypes
 from microtorch.engine import adjoints
+from microtorch.engine.arguments import F, array_of
 from microtorch.engine.tensor_base import TensorBase
 
 if TYPE_CHECKING:
     from microtorch.tensors import Tensor
+
+_HALF, _SINGLE = np.dtype(np.float16), np.dtype(np.float32)
 
 
 def destination(args: tuple[Any, ...], device: Any, dtype: Any) -> tuple[Any, Any]:
@@ -45,3 +49,27 @@ def to(
     if device is not None and (to_host := devices.library(device) is np) != devices.on_host(input._array):
         result = adjoints.to_cpu(result) if to_host else adjoints.to_gpu(result)
     return input.clone() if copy and result is input else result
+
+
+def in_float32(function: F) -> F:
+    """Make `function` work in float32 when it is given float16, whose sums overflow at 65,504, and round once."""
+
+    @functools.wraps(function)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        if args and isinstance(args[0], TensorBase) and args[0]._array.itemsize != 2:  # the usual case, quickly
+            return function(*args, **kwargs)
+        found = {_dtype_of(arg) for arg in (*args, *kwargs.values())}
+        if {dtype for dtype in found if dtype is not None and dtype.kind == "f"} != {_HALF}:
+            return function(*args, **kwargs)
+        result = function(*map(_widened, args), **{name: _widened(arg) for name, arg in kwargs.items()})
+        return adjoints.cast(result, _HALF)
+
+    return cast(F, call)
+
+
+def _dtype_of(value: Any) -> np.dtype | None:
+    return array_of(value).dtype if hasattr(value, "ndim") else None
+
+
+def _widened(value: Any) -> Any:
+    return adjoints.cast(value, _SINGLE) if _dtype_of(value) == _HALF else value

@@ -7,7 +7,7 @@ import math
 import numpy as np
 
 from microtorch.arrays import Array, kernels, special
-from microtorch.arrays.dtypes import floating
+from microtorch.arrays.dtypes import floating, require_floating
 from microtorch.engine.op import op
 from microtorch.ops.selection import zero_unless
 
@@ -196,4 +196,6 @@ def trunc(input: Array) -> Array:
 @op(input=_flat)
 def round(input: Array, decimals: int = 0) -> Array:
     """Round to the nearest value, with halves going to the even neighbour."""
+    if decimals:
+        require_floating("round with decimals", input, NotImplementedError)
     return input.round(decimals) if input.dtype.kind == "f" else input.copy()

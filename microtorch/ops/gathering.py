@@ -12,6 +12,7 @@ from microtorch.engine.arguments import array_of, composite
 from microtorch.engine.graph import Patch
 from microtorch.engine.op import op
 from microtorch.engine.tensor_base import TensorBase
+from microtorch.engine.views import not_a_view
 from microtorch.ops.indexing import apart_from
 
 if TYPE_CHECKING:
@@ -44,14 +45,19 @@ def take_along(input: Array, dim: int, index: Array) -> Array:
 @composite
 def gather(input: Tensor, dim: int, index: Tensor) -> Tensor:
     """For `dim=1`, `out[i, j] = input[i, index[i, j]]`; and likewise for other dimensions."""
+    if index.numel() == 0:  # nothing is read, so any index fits
+        return not_a_view(input.flatten()[:0].reshape(index.shape).clone())
     if input.ndim == 0 or index.ndim == 0:
-        return gather(input.reshape(input.shape or 1), dim, index.reshape(index.shape or 1)).reshape(index.shape)
+        return not_a_view(gather(_vector(input), dim, _vector(index)).reshape(index.shape))
     return take_along(input, _checked_dim("gather", input, dim, index), index)
 
 
 def scatter_(input: Tensor, dim: int, index: Tensor, src: Tensor | float | None = None, *, value: Any = None) -> Tensor:
     """For `dim=1`, `input[i, index[i, j]] = src[i, j]`; and likewise for other dimensions."""
     source = value if src is None else src
+    if input.ndim == 0 or index.ndim == 0:
+        scatter_(_vector(input), dim, _vector(index), _vector(source))
+        return input
     where = positions(index._array.copy(), _checked_dim("scatter", input, dim, index))
     if isinstance(source, TensorBase):
         source = apart_from(input, _source("scatter", input, index, source))
@@ -68,6 +74,8 @@ def scatter(input: Tensor, dim: int, index: Tensor, src: Tensor | float | None =
 @composite
 def scatter_add(input: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
     """`scatter`, adding to `input` instead of replacing. Repeated indices accumulate."""
+    if input.ndim == 0 or index.ndim == 0:
+        return not_a_view(scatter_add(_vector(input), dim, _vector(index), _vector(src)).reshape(input.shape))
     where = positions(index._array.copy(), _checked_dim("scatter_add", input, dim, index))
     return input + adjoints.place(_source("scatter_add", input, index, src), where, input._array.shape)
 
@@ -75,12 +83,16 @@ def scatter_add(input: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
 @composite
 def index_select(input: Tensor, dim: int, index: Tensor) -> Tensor:
     """The entries along `dim` that the vector `index` names."""
+    if input.ndim == 0:
+        return not_a_view(index_select(input[None], dim, index).reshape(()))
     return adjoints.pick(input, _whole_entries("index_select", input, dim, index, IndexError))
 
 
 @composite
 def index_add(input: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: float = 1) -> Tensor:
     """`input`, with entry `i` of `alpha * source` added to entry `index[i]`, along `dim`."""
+    if input.ndim == 0 and source.ndim == 0:
+        return not_a_view(index_add(input[None], dim, index, source[None], alpha=alpha).reshape(()))
     where = _whole_entries("index_add", input, dim, index, IndexError if input.ndim == 1 else RuntimeError)
     dtypes.require_same("index_add", input._array, source._array)
     expected = list(input.shape)
@@ -102,8 +114,15 @@ def masked_select(input: Tensor, mask: Tensor) -> Tensor:
 
 
 @composite
-def repeat_interleave(input: Tensor, repeats: Tensor | int, dim: int | None = None) -> Tensor:
+def repeat_interleave(
+    input: Tensor, repeats: Tensor | int, dim: int | None = None, *, output_size: int | None = None
+) -> Tensor:
     """Repeat each entry along `dim`, or each element, in its place: [a, b] becomes [a, a, b, b]."""
+    if output_size is not None:
+        result = repeat_interleave(input, repeats, dim)
+        if result.size(dim or 0) != output_size:
+            raise RuntimeError(f"repeat_interleave gives {result.size(dim or 0)} entries, not {output_size=}")
+        return result
     if dim is None:
         input, dim = input.flatten(), 0
     size, dim = input.size(dim), shapes.axis(dim, input.ndim)
@@ -149,7 +168,13 @@ def trace(input: Tensor) -> Tensor:
     """The sum of a matrix's diagonal."""
     if input.ndim != 2:
         raise RuntimeError(f"trace needs a matrix, not shape {list(input.shape)}")
+    dtypes.refuse_bool("trace", input._array)
     return _diagonal(input, 0).sum()
+
+
+def _vector(value: Any) -> Any:
+    """A 0-d tensor as a view with one dimension; anything else as it is."""
+    return value[None] if isinstance(value, TensorBase) and not value._array.ndim else value  # type: ignore[index]
 
 
 def _checked_dim(name: str, input: Tensor, dim: int, index: Tensor) -> int:

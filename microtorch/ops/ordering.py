@@ -11,6 +11,7 @@ from microtorch.arrays.shapes import Dims
 from microtorch.engine.arguments import composite
 from microtorch.engine.op import op
 from microtorch.engine.tensor_base import TensorBase
+from microtorch.engine.views import not_a_view
 from microtorch.ops.gathering import take_along
 from microtorch.ops.reductions import sum_over, unreduced
 from microtorch.ops.selection import maximum, minimum, zero_unless
@@ -183,7 +184,7 @@ def _at(input: Tensor, dim: int, indices: Tensor, keepdim: bool) -> tuple[Tensor
     if input.ndim == 0:
         return input.clone(), indices
     values = take_along(input, shapes.axis(dim, input.ndim), indices)
-    return (values, indices) if keepdim else (values.squeeze(dim), indices.squeeze(dim))
+    return (values, indices) if keepdim else (not_a_view(values.squeeze(dim)), not_a_view(indices.squeeze(dim)))
 
 
 def _nonempty(name: str, input: Tensor, dim: Dims, error: type[Exception] = RuntimeError) -> Shape:

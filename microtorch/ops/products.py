@@ -9,6 +9,7 @@ from numpy import ndarray
 from microtorch.arrays import Array, Shape, dtypes, kernels
 from microtorch.engine.arguments import composite
 from microtorch.engine.op import op
+from microtorch.ops.conversion import in_float32
 from microtorch.ops.shaping import rows, transpose
 
 if TYPE_CHECKING:
@@ -43,8 +44,9 @@ def matmul(input: Array, other: Array) -> Array:
             f"shapes {list(input.shape)} and {list(other.shape)} cannot be multiplied: the first must have as many "
             "columns as the second has rows. Is one of them missing a .T?"
         )
-    if input.dtype != other.dtype:
-        raise dtypes.mismatch("matmul", input, other)
+    if input.dtype != other.dtype or input.dtype.kind == "b":
+        dtypes.require_same("matmul", input, other)
+        dtypes.refuse_bool("matmul", input)
     return kernels.matmul(input, other)
 
 
@@ -95,6 +97,7 @@ def outer(input: Tensor, vec2: Tensor) -> Tensor:
 
 
 @composite
+@in_float32
 def addmm(input: Tensor, mat1: Tensor, mat2: Tensor, *, beta: float = 1, alpha: float = 1) -> Tensor:
     """`beta * input + alpha * (mat1 @ mat2)`."""
     product = mm(mat1, mat2)

@@ -6,11 +6,12 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from microtorch.arrays import Array, Shape, devices, dtypes, kernels, shapes
+from microtorch.arrays import Array, Shape, devices, dtypes, kernels, shapes, sums
 from microtorch.arrays.shapes import Dims
 from microtorch.engine.adjoints import spread
 from microtorch.engine.arguments import array_of, composite
 from microtorch.engine.op import op
+from microtorch.ops.conversion import in_float32
 from microtorch.ops.elementwise import exp
 from microtorch.ops.joining import cat
 from microtorch.ops.selection import zero_unless
@@ -32,12 +33,12 @@ def unreduced(result: Array, axes: Shape, input_shape: Shape) -> Array:
 @op(input=lambda grad, axes, input_shape: spread(unreduced(grad, axes, input_shape), input_shape))
 def sum_over(input: Array, axes: Shape, keepdim: bool) -> Array:
     """`sum`, for dimensions that have been checked and sorted."""
-    return kernels.total(input, axes, keepdim)
+    return sums.total(input, axes, keepdim)
 
 
-def sums(input: Array, axes: Shape) -> Array:
+def kept_sum(input: Array, axes: Shape) -> Array:
     """`sum_over`, keeping the dimensions, for use within rules: plain arrays go straight to the kernel."""
-    return kernels.total(input, axes, True) if type(input) is np.ndarray else sum_over(input, axes, True)
+    return sums.total(input, axes, True) if type(input) is np.ndarray else sum_over(input, axes, True)
 
 
 @composite
@@ -51,11 +52,12 @@ def _mean_gradient(grad: Array, axes: Shape, input_shape: Shape) -> Array:
     return spread(unreduced(grad, axes, input_shape) / shapes.count(input_shape, axes), input_shape)
 
 
+@in_float32
 @op(input=_mean_gradient)
 def mean_over(input: Array, axes: Shape, keepdim: bool) -> Array:
     """`mean`, for dimensions that have been checked and sorted."""
     dtypes.require_floating("mean", input)
-    return kernels.average(input, axes, keepdim)
+    return sums.average(input, axes, keepdim)
 
 
 @composite
@@ -83,9 +85,10 @@ def _product_before(input: Array, dim: int) -> Array:
     return _cumprod(cat([ones, input[shapes.along(dim, slice(-1))]], dim), dim)
 
 
+@in_float32
 @op(input=_prod_gradient)
 def _prod(input: Array, dim: int, keepdim: bool) -> Array:
-    return kernels.contiguous(input.prod(axis=dim, dtype=_accumulator(input), keepdims=keepdim))
+    return _narrowed(input.prod(axis=dim, dtype=_widest(input), keepdims=keepdim), input)
 
 
 @composite
@@ -121,7 +124,7 @@ def any(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
 
 @op()
 def _count_nonzero(input: Array, axes: Shape) -> Array:
-    return kernels.total(input.astype(bool), axes)
+    return sums.total(input.astype(bool), axes)
 
 
 @composite
@@ -132,15 +135,15 @@ def count_nonzero(input: Tensor, dim: Dims = None) -> Tensor:
 
 @op(input=lambda grad, dim: flip(_cumsum(flip(grad, (dim,)), dim), (dim,)))
 def _cumsum(input: Array, dim: int) -> Array:
-    if input.ndim == 0:
-        return input.astype(_accumulator(input))
-    wide = np.float64 if input.dtype.kind == "f" else np.int64  # a long running sum drifts in float32
-    return input.cumsum(axis=dim, dtype=wide).astype(_accumulator(input), order="C", copy=False)
+    return _narrowed(
+        input.cumsum(axis=dim, dtype=_widest(input)) if input.ndim else input.astype(_widest(input)), input
+    )
 
 
 @composite
 def cumsum(input: Tensor, dim: int, *, dtype: dtypes.dtype | None = None) -> Tensor:
     """The running sum along `dim`."""
+    _refuse_bool_result("cumsum", dtype)
     return _converted(_cumsum(_converted(input, dtype), shapes.axis(dim, input.ndim)), dtype)
 
 
@@ -159,14 +162,16 @@ def _cumprod_gradient(grad: Array, input: Array, dim: int, out: Array) -> Array:
     return _product_before(input, dim) * later
 
 
+@in_float32
 @op(input=_cumprod_gradient)
 def _cumprod(input: Array, dim: int) -> Array:
-    return kernels.contiguous(input.cumprod(axis=dim, dtype=_accumulator(input)))
+    return _narrowed(input.cumprod(axis=dim, dtype=_widest(input)), input)
 
 
 @composite
 def cumprod(input: Tensor, dim: int, *, dtype: dtypes.dtype | None = None) -> Tensor:
     """The running product along `dim`."""
+    _refuse_bool_result("cumprod", dtype)
     dim = shapes.axis(dim, input.ndim)
     return _converted(_cumprod(_converted(input, dtype), dim), dtype) if input.ndim else prod(input, dtype=dtype)
 
@@ -175,14 +180,15 @@ def _logsumexp_gradient(grad: Array, input: Array, axes: Shape, out: Array) -> A
     return unreduced(grad, axes, input.shape) * exp(input - unreduced(out, axes, input.shape))
 
 
+@in_float32
 @op(input=_logsumexp_gradient)
 def _logsumexp(input: Array, axes: Shape, keepdim: bool) -> Array:
     input = dtypes.floating(input)
     if input.size == 0:
-        return np.log(kernels.total(input, axes, keepdim))
+        return np.log(sums.total(input, axes, keepdim))
     largest = kernels.largest(input, axes)
     shift = kernels.zero_unless(largest, np.isfinite(largest))
-    result = np.log(kernels.total(np.exp(input - shift), axes, keepdim))
+    result = np.log(sums.total(np.exp(input - shift), axes, keepdim))
     return result + shift.reshape(result.shape)
 
 
@@ -192,10 +198,11 @@ def logsumexp(input: Tensor, dim: Dims, keepdim: bool = False) -> Tensor:
     return _logsumexp(input, shapes.axes(dim, input.ndim), keepdim)
 
 
-@op(input=lambda grad, axes, out: out * (grad - sums(grad * out, axes)))
+@in_float32
+@op(input=lambda grad, axes, out: out * (grad - kept_sum(grad * out, axes)))
 def _softmax(input: Array, axes: Shape) -> Array:
     weights = np.exp(_shifted("softmax", input, axes))
-    return weights / kernels.total(weights, axes, True)
+    return weights / sums.total(weights, axes, True)
 
 
 @composite
@@ -204,11 +211,12 @@ def softmax(input: Tensor, dim: int, dtype: dtypes.dtype | None = None) -> Tenso
     return _softmax(_converted(input, dtype), shapes.axes([dim], input.ndim))
 
 
-@op(input=lambda grad, axes, out: grad - exp(out) * sums(grad, axes))
+@in_float32
+@op(input=lambda grad, axes, out: grad - exp(out) * kept_sum(grad, axes))
 def log_softmax_over(input: Array, axes: Shape) -> Array:
     """`log_softmax`, for a dimension that has been checked."""
     shifted = _shifted("log_softmax", input, axes)
-    return shifted - np.log(kernels.total(np.exp(shifted), axes, True))
+    return shifted - np.log(sums.total(np.exp(shifted), axes, True))
 
 
 @composite
@@ -227,8 +235,18 @@ def _converted(input: Tensor, dtype: dtypes.dtype | None) -> Tensor:
     return input if dtype is None else input.to(dtype)
 
 
-def _accumulator(input: Array) -> np.dtype:
-    return input.dtype if input.dtype.kind == "f" else np.dtype(np.int64)
+def _refuse_bool_result(name: str, dtype: dtypes.dtype | None) -> None:
+    if dtype is dtypes.boolean:
+        raise NotImplementedError(f"{name} cannot give bools: leave out dtype")
+
+
+def _widest(input: Array) -> type:
+    """The dtype for a running total or product, which would drift in float32."""
+    return np.float64 if input.dtype.kind == "f" else np.int64
+
+
+def _narrowed(result: Array, input: Array) -> Array:
+    return kernels.contiguous(result.astype(input.dtype, copy=False) if input.dtype.kind == "f" else result)
 
 
 def _truth(result: Array, input: Array) -> Array:

@@ -14,6 +14,7 @@ from microtorch.arrays.shapes import Dims
 from microtorch.engine import adjoints
 from microtorch.engine.arguments import array_of, composite
 from microtorch.engine.op import op
+from microtorch.engine.views import not_a_view
 
 if TYPE_CHECKING:
     from microtorch.tensors import Tensor
@@ -169,7 +170,7 @@ def broadcast_tensors(*tensors: Tensor) -> tuple[Tensor, ...]:
         shape = np.broadcast_shapes(*(tensor.shape for tensor in tensors))
     except ValueError:
         raise RuntimeError(f"shapes {[list(tensor.shape) for tensor in tensors]} do not broadcast") from None
-    return tuple(_expand(tensor, shape) for tensor in tensors)
+    return tuple(tensor if tensor.shape == shape else _expand(tensor, shape) for tensor in tensors)
 
 
 @op(input=lambda grad: grad)
@@ -220,7 +221,7 @@ def repeat(input: Tensor, *repeats: Any) -> Tensor:
     # Broadcast along a new dimension before each old one, then merge the pairs.
     paired = _view(input, tuple(size for old in shape for size in (1, old)))
     repeated = adjoints.spread(paired, tuple(size for pair in zip(counts, shape) for size in pair))
-    return _view(repeated, tuple(map(operator.mul, counts, shape)))
+    return not_a_view(_view(repeated, tuple(map(operator.mul, counts, shape))))
 
 
 @composite

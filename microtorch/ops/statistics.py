@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 import math
+import warnings
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from microtorch.arrays import Array, Shape, devices, dtypes, shapes
+from microtorch.arrays import Array, Shape, devices, dtypes, shapes, sums
 from microtorch.arrays.shapes import Dims
 from microtorch.engine.arguments import composite
 from microtorch.engine.op import op
 from microtorch.engine.tensor_base import TensorBase, wrap
 from microtorch.ops.arithmetic import pow
-from microtorch.ops.reductions import mean_over, sum_over, unreduced
+from microtorch.ops.conversion import in_float32
+from microtorch.ops.reductions import sum_over, unreduced
 from microtorch.ops.selection import zero_unless
 
 if TYPE_CHECKING:
@@ -33,26 +35,50 @@ def var(
     correction: float | None = None,
 ) -> Tensor:
     """The variance. The sum of squares is divided by `n - correction`: n - 1, unless `unbiased=False`."""
-    dtypes.require_floating("var and std", input._array)
-    if input.dtype is dtypes.float16:
-        return var(input.float(), dim, unbiased, keepdim, correction=correction).half()
+    return _var(input, *_axes_and_divisor("var", input, dim, unbiased, correction), keepdim)
+
+
+def _axes_and_divisor(
+    name: str, input: Tensor, dim: Dims, unbiased: bool, correction: float | None
+) -> tuple[Shape, float]:
+    dtypes.require_floating(name, input._array)
     if isinstance(dim, bool):  # var(x, False)
-        unbiased = dim
-        dim = None
-    if correction is None:
-        correction = 1 if unbiased else 0
+        unbiased, dim = dim, None
     axes = shapes.axes(dim, input.ndim)
-    return _var(input, axes, keepdim, max(shapes.count(input._array.shape, axes) - correction, 0))
+    count = shapes.count(input._array.shape, axes)
+    divisor = count - (bool(unbiased) if correction is None else correction)
+    if divisor <= 0:
+        warnings.warn(
+            f"{name}(): degrees of freedom is <= 0, as there are only {count} values to compare", stacklevel=4
+        )
+    return axes, max(divisor, 0)
+
+
+@op(input=lambda grad, axes: centred(grad, axes))
+def centred(input: Array, axes: Shape) -> Array:
+    """`input` less its mean over `axes`."""
+    return sums.centred(input, axes)
 
 
 def _var_gradient(grad: Array, input: Array, axes: Shape, divisor: float) -> Array:
-    return (input - mean_over(input, axes, True)) * (2 * unreduced(grad, axes, input.shape) / divisor)
+    return centred(input, axes) * (2 * unreduced(grad, axes, input.shape) / divisor)
 
 
+@in_float32
 @op(input=_var_gradient)
-def _var(input: Array, axes: Shape, keepdim: bool, divisor: float) -> Array:
-    centred = input - mean_over(input, axes, True)
-    return sum_over(centred * centred, axes, keepdim) / divisor
+def _var(input: Array, axes: Shape, divisor: float, keepdim: bool) -> Array:
+    return (sums.squared_deviations(input, axes, keepdim) / divisor).astype(input.dtype)
+
+
+def _std_gradient(grad: Array, input: Array, axes: Shape, divisor: float, out: Array) -> Array:
+    # d std = d var / (2 std), which is taken as 0 where there is no spread
+    return _var_gradient(zero_unless(grad / (2 * out + (out == 0)), out != 0), input, axes, divisor)
+
+
+@in_float32
+@op(input=_std_gradient)
+def _std(input: Array, axes: Shape, divisor: float, keepdim: bool) -> Array:
+    return np.sqrt(sums.squared_deviations(input, axes, keepdim) / divisor).astype(input.dtype)
 
 
 @composite
@@ -65,7 +91,7 @@ def std(
     correction: float | None = None,
 ) -> Tensor:
     """The standard deviation: the square root of `var`."""
-    return _root(var(input, dim, unbiased, keepdim, correction=correction), 0.5)
+    return _std(input, *_axes_and_divisor("std", input, dim, unbiased, correction), keepdim)
 
 
 @op(
@@ -90,9 +116,11 @@ def norm(
     """The p-norm of all elements or along `dim`; by default the Euclidean length."""
     input = input if dtype is None else input.to(dtype)
     dtypes.require_floating("norm", input._array)
-    if input.dtype is dtypes.float16:
-        return norm(input.float(), p, dim, keepdim).half()
-    axes = shapes.axes(dim, input.ndim)
+    return _norm(input, p, shapes.axes(dim, input.ndim), keepdim)
+
+
+@in_float32
+def _norm(input: Tensor, p: float | str | None, axes: Shape, keepdim: bool) -> Tensor:
     if p is None or p in ("fro", 2):
         return _root(sum_over(pow(input, 2), axes, keepdim), 0.5)
     if isinstance(p, str):

@@ -66,9 +66,10 @@ def assert_close(
 def _as_tensors(got: Any, want: Any) -> tuple[Tensor, Tensor]:
     if all(isinstance(side, (int, float)) for side in (got, want)):
         return tensor(np.array(got)), tensor(np.array(want))
-    for kind in (Tensor, (np.ndarray, np.generic)):
-        if isinstance(got, kind) and isinstance(want, kind):
-            return tensor(got), tensor(want)
+    if isinstance(got, Tensor) and isinstance(want, Tensor):
+        return got.detach(), want.detach()
+    if all(isinstance(side, (np.ndarray, np.generic)) for side in (got, want)):
+        return tensor(got), tensor(want)
     raise TypeError(f"cannot compare a {type(got).__name__} with a {type(want).__name__}")
 
 

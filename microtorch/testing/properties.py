@@ -94,6 +94,8 @@ def check_at(function: Any, arguments: Sequence[Any], order: int = 2, rtol: floa
             incoming = first.random_incoming()
             _require_same_when_recorded(first, incoming)
             _judge(lambda: first.of_gradients(incoming), rtol, "second", arguments)
+            if complaint := first.lost_path(incoming):
+                raise GradcheckError(f"The second derivative is wrong.\n{complaint}")
     return measured
 
 

@@ -9,7 +9,7 @@ such as `relu` at 0 or a tie in `max`, is gone there, while a wrong rule is stil
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -118,12 +118,16 @@ class _Inspection:
         ).T
         hint = guess(jacobian[: len(self.rows), columns], measured, probe.size / jacobian.shape[1])
         claimed, place = jacobian[row, element], self.rows[row] if row < len(self.rows) else probe.size
-        # The function is smooth here if the slopes to the left and to the right both agree with the central one.
-        sides = (
-            self.checked(probe.nudged(name, [element], step) - self.values)[row] / step for step in (_STEP, -_STEP)
-        )
-        is_undefined = not np.isfinite(claimed) and np.allclose(list(sides), numeric, rtol=1e-3, atol=1e-4)
-        return Fault(report(probe, name, place, element, claimed, numeric, hint), bool(is_undefined))
+        is_undefined = not np.isfinite(claimed) and self.is_smooth(row, name, [element])
+        # A pole, such as that of atan2 at the origin, may show only along another input.
+        is_undefined = is_undefined and all(self.is_smooth(row, other, ...) for other in probe.inputs if other != name)
+        return Fault(report(probe, name, place, element, claimed, numeric, hint), is_undefined)
+
+    def is_smooth(self, row: int, name: str, elements: Any) -> bool:
+        """Whether the slopes to the left and to the right agree, when `elements` of one input move."""
+        steps = _STEP, -2 * _STEP
+        right, left = (self.checked(self.probe.nudged(name, elements, h) - self.values)[row] / h for h in steps)
+        return bool(np.isfinite(right) and np.isclose(left, right, rtol=1e-3, atol=1e-4))
 
 
 def _ruling_out(claimed: float, slopes: np.ndarray, rounding: np.ndarray, rtol: float) -> float | None:

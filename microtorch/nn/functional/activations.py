@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -15,6 +16,7 @@ from microtorch.engine.inplace import update
 from microtorch.engine.joint import Backward, joint
 from microtorch.engine.op import op
 from microtorch.ops import erf, exp, sigmoid, tanh
+from microtorch.ops.conversion import in_float32
 from microtorch.ops.selection import zero_unless
 from microtorch.tensors import Tensor
 
@@ -52,7 +54,7 @@ def leaky_relu(input: Tensor, negative_slope: float = 0.01, inplace: bool = Fals
 
 def _elu_gradient(grad: Array, input: Array, alpha: float) -> Array:
     left = input <= 0
-    return zero_unless(grad, ~left) + zero_unless(grad * alpha * exp(zero_unless(input, left)), left)
+    return zero_unless(grad, ~left) + zero_unless(grad * alpha * exp(zero_unless(input, input < 0)), left)
 
 
 @op(input=_elu_gradient)
@@ -66,6 +68,7 @@ def elu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
     return _maybe_in_place(inplace, _elu, input, float(alpha))
 
 
+@in_float32
 @joint
 def _gelu(input: Array) -> tuple[Array, Backward]:
     cdf = 0.5 + 0.5 * erf(input * math.sqrt(0.5))
@@ -77,6 +80,7 @@ def _gelu(input: Array) -> tuple[Array, Backward]:
     return input * cdf, backward
 
 
+@in_float32
 @joint
 def _tanh_gelu(input: Array) -> tuple[Array, Backward]:
     # cdf = (1 + tanh(a x + b x^3)) / 2, whose slope is 2 cdf (1 - cdf) (a + 3 b x^2)
@@ -99,6 +103,7 @@ def gelu(input: Tensor, *, approximate: str = "none") -> Tensor:
     return _gelu(input) if approximate == "none" else _tanh_gelu(input)
 
 
+@in_float32
 @joint
 def _silu(input: Array) -> tuple[Array, Backward]:
     gate = sigmoid(input)
@@ -131,8 +136,10 @@ def _softplus_gradient(grad: Array, input: Array, beta: float, threshold: float)
     return grad * (zero_unless(sigmoid(scaled), ~linear) + linear)
 
 
+@in_float32
 @op(input=_softplus_gradient)
 def _softplus(input: Array, beta: float, threshold: float) -> Array:
+    dtypes.require_floating("softplus", input, NotImplementedError)
     scaled = input * beta
     linear = scaled > threshold
     return kernels.zero_unless(input, linear) - kernels.zero_unless(logsigmoid(-scaled) / beta, ~linear)
@@ -152,4 +159,6 @@ def log_softmax(input: Tensor, dim: int | None = None, *, dtype: dtypes.dtype | 
 
 def _class_dim(input: Tensor) -> int:
     """PyTorch's guess at `dim`, from when it took a 3-d tensor for one unbatched image."""
-    return 0 if input.ndim in (0, 1, 3) else 1
+    dim = 0 if input.ndim in (0, 1, 3) else 1
+    warnings.warn(f"softmax was given no dim, and guesses {dim=} for shape {list(input.shape)}: pass dim", stacklevel=4)
+    return dim

@@ -20,8 +20,9 @@ __all__ = ["linear", "embedding", "one_hot"]
 )
 def linear(input: Array, weight: Array, bias: Array = None) -> Array:
     """`input @ weight.T + bias`, over the last dimension of `input`."""
-    if input.dtype != weight.dtype or (bias is not None and bias.dtype != weight.dtype):
-        raise dtypes.mismatch("linear", input, weight, bias)
+    if input.dtype != weight.dtype or (bias is not None and bias.dtype != weight.dtype) or input.dtype.kind == "b":
+        dtypes.require_same("linear", input, weight, bias)
+        dtypes.refuse_bool("linear", input)
     if weight.ndim != 2 or not input.ndim or input.shape[-1] != weight.shape[1]:
         raise RuntimeError(
             f"linear: shapes {list(input.shape)} and {list(weight.shape)} (transposed) cannot be multiplied: "

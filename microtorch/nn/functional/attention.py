@@ -6,13 +6,16 @@ import math
 
 from microtorch.arrays import dtypes, shapes
 from microtorch.engine.arguments import composite
+from microtorch.engine.views import not_a_view
 from microtorch.nn.functional.noise import dropout
+from microtorch.ops.conversion import in_float32
 from microtorch.tensors import Tensor
 
 __all__ = ["scaled_dot_product_attention"]
 
 
 @composite
+@in_float32
 def scaled_dot_product_attention(
     query: Tensor,
     key: Tensor,
@@ -37,7 +40,7 @@ def scaled_dot_product_attention(
     output = attention_weights(query, key, attn_mask, dropout_p, scale, may_be_blind) @ value
     if not dropout_p and query.ndim == 4 and output.shape == query.shape and query.stride(1) < query.stride(2):
         # PyTorch keeps the query's layout here, and programs rely on that to view() the heads side by side.
-        return output.transpose(1, 2).contiguous().transpose(1, 2)
+        return not_a_view(output.transpose(1, 2).contiguous().transpose(1, 2))
     return output
 
 

@@ -11,8 +11,10 @@ from microtorch.engine.graph import Patch
 from microtorch.engine.joint import Backward, joint
 from microtorch.engine.op import op
 from microtorch.engine.tensor_base import wrap
+from microtorch.engine.views import not_a_view
 from microtorch.nn.functional.losses import chosen_reduction, reduced, require_constant, require_tensors
 from microtorch.ops import exp, log_softmax
+from microtorch.ops.conversion import in_float32
 from microtorch.ops.reductions import log_softmax_over, mean_over
 from microtorch.ops.selection import zero_unless
 from microtorch.tensors import Tensor
@@ -36,6 +38,7 @@ def _nll_loss(input: Array, target: Array, reduction: str) -> Array:
     return -reduced(input[_chosen(target)], reduction)
 
 
+@in_float32
 def nll_loss(
     input: Tensor,
     target: Tensor,
@@ -71,6 +74,7 @@ def _cross_entropy(input: Array, target: Array, reduction: str) -> tuple[Array, 
     return _nll_loss(log_probs, target, reduction), backward
 
 
+@in_float32
 def cross_entropy(
     input: Tensor,
     target: Tensor,
@@ -121,7 +125,7 @@ def _class_loss(
         classes = shape[min(1, len(shape) - 1)]
         table = log_probs.movedim(min(1, len(shape) - 1), -1).reshape(target.numel(), classes)
         losses = _class_loss(table, target.reshape(-1), weight, ignore_index, reduction, smoothing)
-        return losses.reshape(target_shape) if reduction == "none" else losses
+        return not_a_view(losses.reshape(target_shape)) if reduction == "none" else losses
 
     if target.dtype is dtypes.uint8:
         target = target.long()

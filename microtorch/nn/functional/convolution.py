@@ -7,7 +7,9 @@ from collections.abc import Sequence
 from microtorch.arrays import Array, Shape, dtypes, errors, shapes, windows
 from microtorch.arrays.windows import Windows
 from microtorch.engine.op import op
+from microtorch.engine.views import not_a_view
 from microtorch.nn.functional.padding import pad
+from microtorch.ops.conversion import in_float32
 from microtorch.ops.reductions import sum_over
 from microtorch.tensors import Tensor
 
@@ -20,6 +22,7 @@ def _per_channel(grad: Array) -> Array:
     return sum_over(grad, (0, *range(2, grad.ndim)), False)
 
 
+@in_float32
 @op(
     input=lambda grad, weight, layout: _transposed_convolution(grad, weight, None, layout),
     weight=lambda grad, input, layout: _convolution_weight(input, grad, layout),
@@ -29,6 +32,7 @@ def _convolution(input: Array, weight: Array, bias: Array, layout: Windows) -> A
     return windows.correlate(input, weight, bias, layout)
 
 
+@in_float32
 @op(
     output=lambda grad, weight, layout: _convolution(grad, weight, None, layout),
     weight=lambda grad, output, layout: _convolution_weight(grad, output, layout),
@@ -136,7 +140,7 @@ def laid_out_like(images: Tensor, result: Tensor) -> Tensor:
     array = images._array
     if array.ndim != 4 or array.flags.c_contiguous or not array.transpose(0, 2, 3, 1).flags.c_contiguous:
         return result
-    return result.permute(0, 2, 3, 1).contiguous().permute(0, 3, 1, 2)
+    return not_a_view(result.permute(0, 2, 3, 1).contiguous().permute(0, 3, 1, 2))
 
 
 def each(dims: int, given: Sizes, name: str, least: int = 1) -> Shape:
@@ -190,3 +194,4 @@ def _check(
     if bias is not None and bias._array.shape != (outs,):
         raise RuntimeError(f"{name} needs a bias of shape [{outs}], not {list(bias.shape)}")
     dtypes.require_same(name, input._array, weight._array, None if bias is None else bias._array)
+    dtypes.refuse_bool(name, input._array)

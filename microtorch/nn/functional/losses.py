@@ -6,12 +6,13 @@ import warnings
 
 import numpy as np
 
-from microtorch.arrays import Array, dtypes, errors, kernels, shapes
+from microtorch.arrays import Array, dtypes, errors, kernels, shapes, sums
 from microtorch.engine.arguments import array_of
 from microtorch.engine.grad_mode import is_grad_enabled
 from microtorch.engine.op import op
 from microtorch.nn.functional.activations import logsigmoid
 from microtorch.ops import clamp, log, log1p, sigmoid
+from microtorch.ops.conversion import in_float32
 from microtorch.ops.reductions import mean_over, sum_over
 from microtorch.tensors import Tensor
 
@@ -53,12 +54,13 @@ def _squared_error_gradient(grad: Array, input: Array, target: Array, reduction:
 def _mse_loss(input: Array, target: Array, reduction: str) -> Array:
     input, target = dtypes.promote(input, target)
     error = input - target
-    if reduction == "none" or error.dtype.itemsize == 2:  # float16 would overflow in the sum
-        return reduced(error * error, reduction)
-    total = kernels.sum_of_squares(error)
+    if reduction == "none":
+        return error * error
+    total = sums.sum_of_squares(error)
     return total / error.size if reduction == "mean" else total
 
 
+@in_float32
 def mse_loss(
     input: Tensor, target: Tensor, size_average: bool | None = None, reduce: bool | None = None, reduction: str = "mean"
 ) -> Tensor:
@@ -67,6 +69,7 @@ def mse_loss(
     return _mse_loss(input, target, chosen_reduction(size_average, reduce, reduction))
 
 
+@in_float32
 def l1_loss(
     input: Tensor, target: Tensor, size_average: bool | None = None, reduce: bool | None = None, reduction: str = "mean"
 ) -> Tensor:
@@ -82,6 +85,7 @@ def _huber(error: Array, delta: float) -> Array:
     return near * (size - 0.5 * near)
 
 
+@in_float32
 def huber_loss(input: Tensor, target: Tensor, reduction: str = "mean", delta: float = 1.0) -> Tensor:
     """Half the squared error up to `delta`, continued as a straight line."""
     _check_pair("huber_loss", input, target)
@@ -90,6 +94,7 @@ def huber_loss(input: Tensor, target: Tensor, reduction: str = "mean", delta: fl
     return reduced(_huber(input - target, float(delta)), chosen_reduction(None, None, reduction))
 
 
+@in_float32
 def smooth_l1_loss(
     input: Tensor,
     target: Tensor,
@@ -126,6 +131,7 @@ def _binary_cross_entropy(input: Array, target: Array, weight: Array, reduction:
     return reduced(_weighted((target - 1) * log_no - target * log_yes, weight), reduction)
 
 
+@in_float32
 def binary_cross_entropy(
     input: Tensor,
     target: Tensor,
@@ -171,6 +177,7 @@ def _binary_cross_entropy_with_logits(
     return reduced(_weighted(losses, weight), reduction)
 
 
+@in_float32
 def binary_cross_entropy_with_logits(
     input: Tensor,
     target: Tensor,
@@ -217,7 +224,7 @@ def _check_pair(name: str, input: Tensor, target: Tensor) -> None:
         warnings.warn(
             f"{name}: the target has shape {list(target.shape)} and the input {list(input.shape)}. They will be "
             "broadcast, which is rarely meant: give them the same shape",
-            stacklevel=3,
+            stacklevel=4,
         )
 
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import warnings
+
 import numpy as np
 
 from microtorch.arrays import dtypes
@@ -24,6 +26,11 @@ def dropout(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool 
 @composite
 def dropout2d(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor:
     """`dropout` of whole channels of [batch, channels, ...]."""
+    if input.ndim != 4:
+        warnings.warn(
+            f"dropout2d takes shape {list(input.shape)} as [batch, channels, ...]: give it a 4-d batch of images",
+            stacklevel=3,
+        )
     if not is_active(p, training) or input._array.size == 0:
         return input
     if input.ndim < 2:

@@ -15,20 +15,19 @@ from microtorch.engine.inplace import edit
 from microtorch.engine.joint import Backward, joint
 from microtorch.nn.functional.convolution import laid_out_like
 from microtorch.ops import rsqrt
-from microtorch.ops.reductions import sums
+from microtorch.ops.reductions import kept_sum
+from microtorch.ops.statistics import centred
 from microtorch.tensors import Tensor
 
 __all__ = ["layer_norm", "batch_norm", "normalize"]
 
 
-def _standardized(input: Array, axes: Shape, eps: float) -> tuple[Array, Array, Array, Array]:
-    """z, 1 / std, the mean and the variance."""
-    count = shapes.count(input.shape, axes)
-    mean = sums(input, axes) / count
-    centred = input - mean
-    variance = sums(centred * centred, axes) / count
+def _standardized(input: Array, axes: Shape, eps: float) -> tuple[Array, Array, Array]:
+    """z, 1 / std and the variance."""
+    deviations = centred(input, axes)
+    variance = kept_sum(deviations * deviations, axes) / shapes.count(input.shape, axes)
     inverse_std = rsqrt(variance + eps)
-    return centred * inverse_std, inverse_std, mean, variance
+    return deviations * inverse_std, inverse_std, variance
 
 
 def _affine(z: Array, weight: Array, bias: Array) -> Array:
@@ -38,12 +37,12 @@ def _affine(z: Array, weight: Array, bias: Array) -> Array:
 
 @joint
 def _layer_norm(input: Array, weight: Array, bias: Array, axes: Shape, eps: float) -> tuple[Array, Backward]:
-    z, inverse_std, _, _ = _standardized(input, axes, eps)
+    z, inverse_std, _ = _standardized(input, axes, eps)
 
     def backward(grad: Array, needed: list[bool]) -> list[Array]:
         g = grad if weight is None else grad * weight
         share = 1 / max(shapes.count(z.shape, axes), 1)
-        return [(g - sums(g, axes) * share - z * (sums(g * z, axes) * share)) * inverse_std, grad * z, grad]
+        return [(g - kept_sum(g, axes) * share - z * (kept_sum(g * z, axes) * share)) * inverse_std, grad * z, grad]
 
     return _affine(z, weight, bias), backward
 
@@ -72,12 +71,12 @@ def _batch_norm(
 ) -> tuple[Array, Backward]:
     axes = (0, *range(2, input.ndim))
     count = shapes.count(input.shape, axes)
-    z, inverse_std, mean, variance = _standardized(input, axes, eps)
-    statistics[:] = mean, variance
+    z, inverse_std, variance = _standardized(input, axes, eps)
+    statistics[:] = kept_sum(input, axes) / count, variance
     scale, shift = _by_channel(input, weight), _by_channel(input, bias)
 
     def backward(grad: Array, needed: list[bool]) -> list[Array]:
-        for_bias, for_weight = sums(grad, axes), sums(grad * z, axes)
+        for_bias, for_weight = kept_sum(grad, axes), kept_sum(grad * z, axes)
         gain = inverse_std if scale is None else inverse_std * scale
         return [
             (grad - for_bias / count - z * (for_weight / count)) * gain,
@@ -121,6 +120,8 @@ def batch_norm(
     count = input._array.size // max(shape[1], 1)
     if count == 1:
         raise ValueError(f"batch norm needs more than 1 value per channel to train, but got shape {list(shape)}")
+    if eps <= 0:
+        raise ValueError(f"batch norm needs a positive eps to train, not {eps}")
     statistics: list[Array] = []
     operands = tuple(map(_widened, (input, weight, bias))) if input.dtype is dtypes.float16 else (input, weight, bias)
     result = _batch_norm(*operands, eps, statistics)

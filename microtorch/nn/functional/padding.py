@@ -36,8 +36,12 @@ def pad(input: Tensor, pad: Sequence[int], mode: str = "constant", value: float 
         if mode != "constant":
             if not size or (mode != "replicate" and max(before, after) > size - (mode == "reflect")):
                 raise RuntimeError(f"{mode} padding of {list(pad)} is too wide for shape {list(input.shape)}")
-            picks = np.pad(np.arange(size), (max(before, 0), max(after, 0)), _NUMPY_MODES[mode])
-            input = input[shapes.along(dim, picks[max(-before, 0) :][: shape[dim]])]
+            border = max(before, 0), max(after, 0)
+            if mode == "circular":  # it wraps what the cropping leaves; the others pad before they crop
+                picks = np.pad(np.arange(size)[source[dim]], border, "wrap")
+            else:
+                picks = np.pad(np.arange(size), border, _NUMPY_MODES[mode])[max(-before, 0) :][: shape[dim]]
+            input = input[shapes.along(dim, picks)]
     if mode != "constant":
         return input
     result = input.new_full(shape, value or 0)

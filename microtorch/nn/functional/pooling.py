@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import operator
 from collections.abc import Sequence
@@ -9,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from microtorch.arrays import devices, windows
+from microtorch.arrays import devices, dtypes, windows
 from microtorch.arrays.windows import Windows
 from microtorch.creation import tensor
 from microtorch.engine.adjoints import pick
@@ -17,7 +18,8 @@ from microtorch.engine.arguments import composite
 from microtorch.engine.tensor_base import wrap
 from microtorch.nn.functional.convolution import Sizes, conv2d, each, fitting, laid_out_like
 from microtorch.nn.functional.padding import pad
-from microtorch.ops import stack
+from microtorch.ops import div, stack
+from microtorch.ops.conversion import in_float32
 from microtorch.tensors import Tensor
 
 __all__ = ["max_pool1d", "max_pool2d", "avg_pool2d", "adaptive_avg_pool2d"]
@@ -57,6 +59,7 @@ def max_pool2d(
 
 def _max_pool(input: Tensor, layout: Windows, return_indices: bool) -> Any:
     array, dims = input._array, len(layout.space)
+    dtypes.refuse_bool("max pooling", array)
     places = windows.argmax(array, layout)
     starts = devices.library_of(array).arange(0, array.size, math.prod(layout.space))
     result = pick(input.reshape(-1), (places + starts.reshape(array.shape[:-dims] + (1,) * dims),))
@@ -65,6 +68,7 @@ def _max_pool(input: Tensor, layout: Windows, return_indices: bool) -> Any:
 
 
 @composite
+@in_float32
 def avg_pool2d(
     input: Tensor,
     kernel_size: Sizes,
@@ -78,10 +82,14 @@ def avg_pool2d(
     layout = _layout("avg_pool2d", 2, input, kernel_size, stride, padding, 1, ceil_mode)
     if divisor_override == 0:
         raise RuntimeError("avg_pool2d: divisor_override must not be zero")
+    if input.dtype is not dtypes.int64:
+        dtypes.require_floating("avg_pool2d", input._array, NotImplementedError)
+    divide = functools.partial(div, rounding_mode=None if input.is_floating_point() else "trunc")
     if layout.stride == layout.kernel and layout.space == layout.padded:
         covered = tuple(map(operator.mul, layout.counts, layout.kernel))
         tiles = input if covered == layout.space else input[..., : covered[0], : covered[1]]
-        return laid_out_like(input, _tile_sums(tiles, layout.counts) / (divisor_override or math.prod(layout.kernel)))
+        sums = _tile_sums(tiles, layout.counts)
+        return laid_out_like(input, divide(sums, divisor_override or math.prod(layout.kernel)))
     planes = input.reshape(math.prod(input.shape[:-2]), 1, *layout.space)
     if layout.after != layout.before:
         planes = pad(planes, (0, layout.after[1] - layout.before[1], 0, layout.after[0] - layout.before[0]))
@@ -93,7 +101,7 @@ def avg_pool2d(
         starts, counted = np.arange(count) * step - margin, margin if count_include_pad else 0
         lengths.append(np.minimum(starts + kernel, size + counted) - np.maximum(starts, -counted))
     divisor = divisor_override or tensor(np.outer(*lengths), dtype=input.dtype, device=input.device)
-    return laid_out_like(input, sums.reshape(*input.shape[:-2], *layout.counts) / divisor)
+    return laid_out_like(input, divide(sums.reshape(*input.shape[:-2], *layout.counts), divisor))
 
 
 def _tile_sums(input: Tensor, counts: Sequence[int]) -> Tensor:
@@ -104,6 +112,7 @@ def _tile_sums(input: Tensor, counts: Sequence[int]) -> Tensor:
 
 
 @composite
+@in_float32
 def adaptive_avg_pool2d(input: Tensor, output_size: int | Sequence[int | None]) -> Tensor:
     """Means over windows chosen to give `output_size`. None keeps a dimension as it is."""
     wanted = (output_size, output_size) if isinstance(output_size, int) else tuple(output_size)

@@ -11,6 +11,7 @@ from microtorch import unsupported
 from microtorch.arrays import dtypes, errors
 from microtorch.arrays.devices import DeviceLike
 from microtorch.creation import DType, empty
+from microtorch.engine.views import not_a_view
 from microtorch.nn.functional import dropout, recurrence
 from microtorch.nn.functional.noise import is_active
 from microtorch.nn.modules.linear import draw_uniformly
@@ -116,6 +117,8 @@ class RNNBase(_Recurrent):
         dtype: DType = None,
     ) -> None:
         super().__init__(input_size, hidden_size, bias)
+        if not isinstance(bias, bool) or not isinstance(batch_first, bool):  # such as a dropout given by position
+            raise TypeError(f"bias and batch_first must be True or False, but got {bias=} and {batch_first=}")
         if proj_size:
             raise unsupported.setting(self._mt_mode, "proj_size", proj_size)
         if num_layers < 1:
@@ -165,7 +168,7 @@ class RNNBase(_Recurrent):
             if not batched:
                 output, state = output[:, 0], [part[:, 0] for part in state]
             elif self.batch_first:
-                output = output.transpose(0, 1)
+                output = not_a_view(output.transpose(0, 1))
         return output, tuple(state) if self._mt_mode == "LSTM" else state[0]
 
     def _mt_layers(self, input: Tensor, initial: State, batch_sizes: list[int] | None) -> tuple[Tensor, State]:
@@ -253,6 +256,7 @@ class _Cell(_Recurrent):
             _, state = self._mt_run("", input[None], state)
         else:
             state = [part[0] for part in self._mt_run("", input[None, None], [part[None] for part in state])[1]]
+        state = list(map(not_a_view, state))
         return tuple(state) if self._mt_mode == "LSTM" else state[0]
 
     def extra_repr(self) -> str:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from microtorch.arrays import errors
-from microtorch.creation import from_numpy, tensor
+from microtorch.creation import as_tensor, from_numpy
 from microtorch.tensors import Tensor
 
 __all__ = ["PackedSequence", "pad_sequence", "pack_padded_sequence", "pad_packed_sequence", "pack_sequence"]
@@ -54,7 +54,7 @@ def pack_padded_sequence(
 ) -> PackedSequence:
     """Drop the padding of [steps, batch, ...]. Unless `enforce_sorted` is False, the lengths must not increase."""
     steps = input.transpose(0, 1) if batch_first else input
-    counts = np.array(tensor(lengths).tolist(), np.int64)
+    counts = np.array(as_tensor(lengths).tolist(), np.int64)
     if (
         steps.ndim < 2
         or counts.shape != steps.shape[1:2]
@@ -71,7 +71,7 @@ def pack_padded_sequence(
     order = np.argsort(-counts, kind="stable")
     active = np.arange(counts.max())[:, None] < counts[order]
     step, rank = active.nonzero()
-    orders = () if enforce_sorted else (tensor(one, device=input.device) for one in (order, np.argsort(order)))
+    orders = () if enforce_sorted else (as_tensor(one, device=input.device) for one in (order, np.argsort(order)))
     return PackedSequence(steps[step, order[rank]], from_numpy(active.sum(1)), *orders)
 
 

@@ -198,7 +198,7 @@ class ndarray:
 
     def reshape(self, *shape, order="C"):
         """View, or copy, with another shape. There is no `copy`."""
-        return cupy.reshape(self, shape[0] if len(shape) == 1 else shape, order)
+        return cupy.reshape(self, shape[0] if len(shape) == 1 else shape, order=order)
 
     def transpose(self, *axes):
         """View with the axes permuted."""
