@@ -18,11 +18,11 @@ versions:
 
 # PyTorch's own test databases, against every name that is offered.
 opinfo: reference
-	$(BIN)/python tests/opinfo.py $(ARGS)
+	$(BIN)/python tests/support/opinfo.py $(ARGS)
 
 # Break every derivative rule in turn; the gradient checks must notice each time.
 breaks: $(VENV)/.test
-	$(BIN)/python tests/break_rules.py
+	$(BIN)/python tests/support/break_rules.py
 
 lint: $(VENV)/.lint
 	$(BIN)/ruff check .

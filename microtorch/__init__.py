@@ -1,10 +1,12 @@
 """microtorch: a tiny reverse-mode autograd Tensor with PyTorch's API, on NumPy and CuPy."""
 
 import importlib as _importlib
+import sys as _sys
 import typing as _typing
 
-from microtorch import unsupported as _unsupported
-from microtorch.aliases import *
+from microtorch.tensors import Tensor as Tensor  # first, as most of what follows are its methods too
+
+# isort: split
 from microtorch.arrays import memory as _memory
 from microtorch.arrays.devices import device as device
 from microtorch.arrays.dtypes import dtype as dtype
@@ -13,21 +15,22 @@ from microtorch.arrays.dtypes import get_default_dtype as get_default_dtype
 from microtorch.arrays.dtypes import iinfo as iinfo
 from microtorch.arrays.dtypes import set_default_dtype as set_default_dtype
 from microtorch.arrays.shapes import Size as Size
-from microtorch.creation import *
-from microtorch.engine.grad_mode import *
+from microtorch.compat import paths as _paths
+from microtorch.compat import unsupported as _unsupported
+from microtorch.compat.aliases import *
+from microtorch.compat.tensor_types import *
+from microtorch.extensions.grad_mode import *
 from microtorch.ops import *
-from microtorch.printing import set_printoptions as set_printoptions
 from microtorch.random import *
-from microtorch.tensor_types import *
-from microtorch.tensors import Tensor as Tensor
+from microtorch.tensors.creation import *
+from microtorch.tensors.printing import set_printoptions as set_printoptions
 
 __version__ = "0.2.0"
 _memory.keep_freed_memory()
+_sys.meta_path.insert(0, _paths.FixedPaths())
 
 if _typing.TYPE_CHECKING:
-    from microtorch import accelerator as accelerator
     from microtorch import autograd as autograd
-    from microtorch import backends as backends
     from microtorch import compiler as compiler
     from microtorch import cuda as cuda
     from microtorch import distributed as distributed
@@ -38,11 +41,13 @@ if _typing.TYPE_CHECKING:
     from microtorch import testing as testing
     from microtorch import utils as utils
     from microtorch import viz as viz
+    from microtorch.arrays.threads import get_num_threads as get_num_threads
+    from microtorch.arrays.threads import set_num_threads as set_num_threads
+    from microtorch.compat import accelerator as accelerator
+    from microtorch.compat import backends as backends
     from microtorch.compiler import compile as compile
     from microtorch.serialization import load as load
     from microtorch.serialization import save as save
-    from microtorch.threads import get_num_threads as get_num_threads
-    from microtorch.threads import set_num_threads as set_num_threads
 else:
     # These load on first use, which keeps `import microtorch` nearly as quick as `import numpy`.
     _MODULES = (
@@ -64,8 +69,8 @@ else:
         "compile": "compiler",
         "load": "serialization",
         "save": "serialization",
-        "get_num_threads": "threads",
-        "set_num_threads": "threads",
+        "get_num_threads": "arrays.threads",
+        "set_num_threads": "arrays.threads",
     }
 
     def __getattr__(name: str) -> object:

@@ -11,8 +11,8 @@ import sys
 from pathlib import Path
 from types import ModuleType, TracebackType
 
-from microtorch import as_torch
-from microtorch.unsupported import ADVICE
+from microtorch.compat import as_torch
+from microtorch.compat.unsupported import ADVICE
 
 
 def is_about_microtorch(error: BaseException) -> bool:

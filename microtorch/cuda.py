@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Any
 
-from microtorch import random, tensor_types
-from microtorch import unsupported as _unsupported
+from microtorch import random
 from microtorch.arrays import devices
+from microtorch.compat import tensor_types
+from microtorch.compat import unsupported as _unsupported
 from microtorch.tensors import Tensor
 
 __all__ = [

@@ -16,10 +16,10 @@ from typing import Any
 
 import numpy as np
 
-from microtorch import unsupported
 from microtorch.arrays import dtypes
-from microtorch.creation import from_numpy
+from microtorch.compat import unsupported
 from microtorch.tensors import Tensor
+from microtorch.tensors.creation import from_numpy
 
 __all__ = [
     "ReduceOp", "is_available", "is_initialized", "init_process_group", "destroy_process_group", "get_rank",

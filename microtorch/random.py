@@ -13,10 +13,10 @@ import numpy as np
 from microtorch.arrays import Array, devices, dtypes, shapes
 from microtorch.arrays.devices import DeviceLike
 from microtorch.arrays.stream import Generator as Stream
-from microtorch.creation import DType, leaf, like
-from microtorch.engine.arguments import array_of, composite
-from microtorch.engine.inplace import EVERYTHING, assign
-from microtorch.engine.tensor_base import TensorBase, wrap
+from microtorch.engine.tensor import TensorBase, wrap
+from microtorch.extensions.declaring import array_of, composite
+from microtorch.extensions.inplace import EVERYTHING, assign
+from microtorch.tensors.creation import DType, leaf, like
 
 if TYPE_CHECKING:
     from microtorch.tensors import Tensor

@@ -18,9 +18,9 @@ os.environ["MICROTORCH_CACHE_DIR"] = str(Path(__file__).parent.parent / ".pytest
 
 _ASK_CUPY = "import cupy, sys; sys.exit(not cupy.cuda.is_available())"
 if subprocess.run([sys.executable, "-c", _ASK_CUPY], capture_output=True).returncode:
-    sys.path.insert(0, str(Path(__file__).parent / "standin"))
+    sys.path.insert(0, str(Path(__file__).parent / "support" / "fake_cupy"))
 # Imported before any test file, so that every test gets the CuPy that the header names.
-HAS_GPU = not hasattr(importlib.import_module("cupy"), "IS_STANDIN")
+HAS_GPU = not hasattr(importlib.import_module("cupy"), "IS_FAKE")
 if os.environ.get("MICROTORCH_REQUIRE_GPU") and not HAS_GPU:
     raise pytest.UsageError("MICROTORCH_REQUIRE_GPU is set, but CuPy is missing or finds no GPU")
 
@@ -36,7 +36,14 @@ hypothesis.settings.load_profile("microtorch")
 
 
 def pytest_report_header():
-    return "cuda: " + ("a real GPU, through CuPy" if HAS_GPU else "the stand-in for CuPy (no GPU)")
+    return "cuda: " + ("a real GPU, through CuPy" if HAS_GPU else "the fake CuPy (no GPU)")
+
+
+def pytest_unconfigure(config):
+    reporter = config.pluginmanager.get_plugin("terminalreporter")
+    skipped = [] if reporter is None else reporter.stats.get("skipped", [])
+    if count := sum("could not import 'torch'" in str(report.longrepr) for report in skipped):
+        reporter.write_line(f"{count:,} tests compare with PyTorch and were skipped: `make reference test` runs them")
 
 
 @pytest.fixture(params=["cpu", "cuda"])

@@ -14,7 +14,7 @@ import microtorch
 
 MPIEXEC = shutil.which("mpiexec", path=Path(sys.executable).parent) or shutil.which("mpiexec")
 needs_mpi = pytest.mark.skipif(not MPIEXEC or not microtorch.distributed.is_available(), reason="MPI is not installed")
-# The ranks must find the CuPy that this process has, which may be the stand-in.
+# The ranks must find the CuPy that this process has, which may be the fake CuPy.
 PATH = [os.environ.get("PYTHONPATH"), str(Path(cupy.__file__).parents[1])]
 ENVIRONMENT = os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, PATH))}
 START = """

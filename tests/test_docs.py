@@ -4,6 +4,7 @@ import doctest
 import importlib
 import inspect
 import os
+import pydoc
 import re
 import shutil
 from pathlib import Path
@@ -63,7 +64,7 @@ def test_docstring_examples_run(path):
 
 
 def test_the_compatibility_page_lists_exactly_what_is_offered():
-    assert PAGE.read_text().partition(MARK)[2] == listing(microtorch), "run: python tests/public_api.py"
+    assert PAGE.read_text().partition(MARK)[2] == listing(microtorch), "run: python tests/support/public_api.py"
 
 
 def test_every_public_name_has_a_docstring():
@@ -73,9 +74,24 @@ def test_every_public_name_has_a_docstring():
     assert [name for name, value in public if any(kind(value) for kind in documented) and not value.__doc__] == []
 
 
-def test_the_core_is_as_long_as_the_architecture_page_says():
-    core = (ROOT / "docs" / "architecture.md").read_text().partition("## The core")[2]
-    files = re.findall(r"^\| `(\w+\.py)`", core, re.MULTILINE)
-    lines = sum((ROOT / "microtorch" / "engine" / name).read_text().count("\n") for name in files)
-    assert len(files) == 7 and lines < 700
-    assert abs(lines - int(re.search(r"about (\d+) lines", core)[1])) <= 20
+def lines_in(folder):
+    return sum(path.read_text().count("\n") for path in (ROOT / folder).rglob("*.py"))
+
+
+def test_the_readme_says_how_large_the_engine_and_the_rest_are():
+    engine, rest = re.search(
+        r"about (\d+) lines.*?about ([\d,]+) lines", (ROOT / "README.md").read_text(), re.S
+    ).groups()
+    assert lines_in("microtorch/engine") == pytest.approx(int(engine), rel=0.05)
+    assert lines_in("microtorch") - int(engine) == pytest.approx(int(rest.replace(",", "")), rel=0.1)
+
+
+def test_the_tour_assigns_every_file_of_the_engine():
+    tour = (ROOT / "docs" / "tour.md").read_text()
+    assert all(f"engine/{path.name})" in tour for path in (ROOT / "microtorch" / "engine").glob("[a-z]*.py"))
+
+
+def test_help_shows_tensors_and_not_arrays():
+    public = [value for space in namespaces(microtorch).values() for value in offered(space).values()]
+    assert "(input: 'Tensor', other: 'Tensor') -> 'Tensor'" in pydoc.render_doc(microtorch.mul)
+    assert [one for one in public if inspect.isfunction(one) and "'Array'" in str(inspect.signature(one))] == []

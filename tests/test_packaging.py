@@ -46,5 +46,5 @@ def test_mypy_sees_functions_methods_and_operators(tmp_path):
     report, _, _ = api.run(
         ["--cache-dir", str(tmp_path), "--config-file=", "--follow-imports=silent", "-c", program + "x.tanhh()"]
     )
-    assert report.count('Revealed type is "microtorch.tensors.Tensor"') == len(expressions), report
+    assert report.count('Revealed type is "microtorch.tensors.tensor.Tensor"') == len(expressions), report
     assert 'has no attribute "tanhh"' in report

@@ -1,16 +1,16 @@
 """The cases in parity/ are PyTorch code. Each must give the same result, or refusal, under microtorch."""
 
 import re
-from pathlib import Path
 
 import pytest
 from both import Raised, assert_same, load_as, outcome
+from paths import PARITY
 
 import microtorch
 
 CASES = [
     pytest.param(path, name, device, id=f"{path.stem}-{name}-{device}")
-    for path in sorted((Path(__file__).parent / "parity").glob("*.py"))
+    for path in sorted(PARITY.glob("*.py"))
     for device in (["cpu", "cuda"] if "cuda.is_available()" in path.read_text() else ["cpu"])
     for name in re.findall(r"^def (case_\w+)", path.read_text(), re.MULTILINE)
 ]

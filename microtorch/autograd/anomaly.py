@@ -3,18 +3,21 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import inspect
 import traceback
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from microtorch.engine.arguments import array_of
-from microtorch.engine.graph import Op, Patch
-from microtorch.engine.joint import Outlet
-from microtorch.engine.op import watchers
+from microtorch.engine.graph import this_thread
+from microtorch.engine.op import Op
+from microtorch.extensions import outputs
+from microtorch.extensions.declaring import array_of
+from microtorch.extensions.sparse import SparseGradient
 from microtorch.tensors import Tensor
 
+_EVERY_THREAD = type(this_thread)
 _PACKAGE = Path(__file__).parent.parent
 
 
@@ -26,11 +29,11 @@ class set_detect_anomaly(contextlib.AbstractContextManager[None]):
     """Switch `detect_anomaly` on or off, in all threads: from now on, or only within a `with` block."""
 
     def __init__(self, mode: bool, check_nan: bool = True) -> None:
-        self._before = list(watchers)
-        watchers[:] = [_watch] if mode and check_nan else []
+        self._before = vars(_EVERY_THREAD)["interceptor"]
+        _EVERY_THREAD.interceptor = staticmethod(_apply_and_check) if mode and check_nan else None
 
     def __exit__(self, *exception: object) -> None:
-        watchers[:] = self._before
+        _EVERY_THREAD.interceptor = self._before
 
 
 class detect_anomaly(contextlib.AbstractContextManager[None]):
@@ -46,30 +49,28 @@ class detect_anomaly(contextlib.AbstractContextManager[None]):
         self._switch.__exit__()
 
 
-def _watch(op: Op, arguments: Sequence[Any], results: Sequence[Tensor]) -> None:
-    name, place = op.name.removesuffix("Backward"), _users_line()
-    if _has_nan(results) and not _has_nan(arguments):
-        raise NanError(f"{name} made a nan from inputs that had none, at\n{place}")
-    node = next((result._node for result in results if result._node is not None and result._node.op is op), None)
-    if isinstance(node, Outlet) and node.edges:
-        node = node.edges[0][0]
-    if node is not None and node.edges:
-        # This node alone gets rules that check what they return.
-        checked = {
-            rule: _checking(rule, f"the derivative of {name} ({node.name()})", place) for _, rule, _ in node.edges
-        }
-        rules = [(position, checked.get(rule, rule), pick, shape) for position, rule, pick, shape in op.rules]
-        node.op = Op(op.name, rules, op.saves_values)
-        node.edges = [(parent, checked[rule], saved) for parent, rule, saved in node.edges]
+def _apply_and_check(op: Op, args: Sequence[Any]) -> Any:
+    """The engine's `apply`, looking for a nan in the result now, and in the gradients later."""
+    values, parents = op.unwrap(args)
+    result, place = op.record(args, values, parents, op.run(values)), _users_line()
+    if _has_nan(result) and not _has_nan(values):
+        raise NanError(f"{op.name} made a nan from inputs that had none, at\n{place}")
+    for one in result if isinstance(result, tuple) else [result]:
+        node = outputs.source(one.grad_fn) if isinstance(one, Tensor) and one.grad_fn else None
+        if node is not None and node.op is op:  # this node alone gets an op that checks its gradients
+            checked: Any = copy.copy(op)
+            checked.vjp = _checking(op.vjp, f"the derivative of {op.name} ({node.name()})", place)
+            node.op = checked
+    return result
 
 
-def _checking(rule: Callable[..., Any], what: str, place: str) -> Callable[..., Any]:
+def _checking(vjp: Callable[..., Any], what: str, place: str) -> Callable[..., Any]:
     def checked(*args: Any) -> Any:
         try:
-            result = rule(*args)
+            result = vjp(*args)
             if not _has_nan(result):
                 return result
-        except NanError:  # from an op within the rule
+        except NanError:  # from an op within a rule
             pass
         raise NanError(f"{what} returned nan values. The op was called at\n{place}")
 
@@ -79,7 +80,7 @@ def _checking(rule: Callable[..., Any], what: str, place: str) -> Callable[..., 
 def _has_nan(value: Any) -> bool:
     if isinstance(value, (list, tuple)):
         return any(map(_has_nan, value))
-    value = array_of(value.values if isinstance(value, Patch) else value)
+    value = array_of(value.values if isinstance(value, SparseGradient) else value)
     return bool((value != value).any()) if hasattr(value, "strides") else isinstance(value, float) and value != value
 
 

@@ -7,18 +7,16 @@ import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from microtorch.arrays import Array, devices, memory
-from microtorch.creation import zeros
-from microtorch.engine import joint
-from microtorch.engine.arguments import as_array
-from microtorch.engine.backward import BackwardPass
-from microtorch.engine.grad_mode import is_recording, no_grad
-from microtorch.engine.graph import Node, Op
-from microtorch.engine.higher_order import RecordedPass
-from microtorch.engine.op import watchers
-from microtorch.engine.tensor_base import wrap
-from microtorch.engine.views import not_a_view
+from microtorch.arrays import Array, memory
+from microtorch.engine.graph import Node, this_thread
+from microtorch.engine.op import Op, Parents, apply
+from microtorch.engine.tensor import wrap
+from microtorch.extensions import hooks, outputs
+from microtorch.extensions.declaring import array_of
+from microtorch.extensions.grad_mode import no_grad
+from microtorch.extensions.views import not_a_view
 from microtorch.tensors import Tensor
+from microtorch.tensors.creation import zeros
 
 
 class FunctionCtx:
@@ -82,116 +80,122 @@ class Function:
     @classmethod
     def apply(cls, *args: Any) -> Any:
         """Run `forward`, and record `backward` as its derivative."""
-        inputs = [arg._current_node() if isinstance(arg, Tensor) else None for arg in args]
-        ctx = FunctionCtx(tuple([node is not None for node in inputs]))
+        return apply(_FunctionOp(cls), args)
+
+
+class _FunctionOp(Op):
+    """One use of a `Function`, whose own `forward` and `backward` work on tensors."""
+
+    def __init__(self, function: type[Function]) -> None:
+        super().__init__(Function.forward, {}, f"{function.__name__}Backward")
+        self.function, self.name = function, function.__name__
+
+    def unwrap(self, args: Sequence[Any]) -> tuple[list[Any], Parents]:
+        return list(args), [arg._current_node() if isinstance(arg, Tensor) else None for arg in args]
+
+    def run(self, values: list[Any]) -> tuple[Any, FunctionCtx]:
+        function = self.function
+        ctx = FunctionCtx(tuple([isinstance(arg, Tensor) and arg.requires_grad for arg in values]))
         with no_grad():
-            returned = cls.forward(*args) if cls.setup_context else cls.forward(ctx, *args)
-            if cls.setup_context:
-                cls.setup_context(ctx, args, returned)
-        if not (is_recording() and any(inputs)):
+            returned = function.forward(*values) if function.setup_context else function.forward(ctx, *values)
+            if function.setup_context:
+                function.setup_context(ctx, tuple(values), returned)
+        return returned, ctx
+
+    def record(self, args: Sequence[Any], values: list[Any], parents: Parents, out: Any) -> Any:
+        returned, ctx = out
+        if not (this_thread.recording and any(parents)):
             return returned
-        results = _record(cls, ctx, args, inputs, returned if isinstance(returned, tuple) else (returned,))
-        return results if isinstance(returned, tuple) else results[0]
+        given = returned if isinstance(returned, tuple) else (returned,)
+        results = _own_tensors(given, args)
+        call = _Call(self.function, ctx, args, given, results)
+        self.saves_values = bool(call.arrays)
+        node = outputs.node_of_all(self, parents, [call, *call.arrays])
+        call.node, call.arrays, ctx.saved_tensors = weakref.ref(node), [], ()
+        for position, (output, result) in enumerate(zip(given, results)):
+            if isinstance(result, Tensor) and result.is_floating_point() and not _among(output, ctx._constant):
+                result._node = outputs.node_of_one(node, position, result._array)
+                call.output_nodes[position] = weakref.ref(result._node)
+            if _among(output, ctx._dirty):
+                results[position] = output.copy_(result)
+        ctx._dirty = ctx._constant = ()
+        return tuple(results) if isinstance(returned, tuple) else results[0]
+
+    def vjp(self, grad: Any, saved: Sequence[Any], parents: Parents) -> Sequence[Array]:
+        call, *arrays = saved
+        incoming = {position: hooks.for_user(one) for position, one in grad.items()}
+        return list(map(hooks.from_user, hooks.call_user(call.backward, incoming, list(map(array_of, arrays)))))
 
 
-def _record(
-    cls: type[Function], ctx: FunctionCtx, args: Sequence[Any], inputs: list[Node | None], outputs: Sequence[Any]
-) -> tuple[Any, ...]:
-    given = [arg._array for arg in args if isinstance(arg, Tensor)]
-    made: dict[int, Tensor] = {}
-    for position, output in enumerate(outputs):
-        if isinstance(output, Tensor):
-            # A result on an argument's memory would count as a view of it, and could lose this derivative.
-            is_alias = any(memory.shared(output._array, array) for array in given)
-            if is_alias or output.requires_grad:
-                made[position] = wrap(output._array.copy() if is_alias else output._array)
-            else:  # the very tensor, so that it has its history if `ctx` keeps it as an attribute
-                made[position] = not_a_view(output)
-            given.append(output._array)
-    if not made:
-        return tuple(outputs)
-
-    # A saved output is known by its place. Any other saved tensor keeps the history that it has.
-    places_of = {
-        id(outputs[at]): at for at in made if not _among(outputs[at], [a for a in args if not _among(a, ctx._dirty)])
-    }
-    sources = [
-        places_of.get(id(tensor), None if tensor is None else tensor._current_node()) for tensor in ctx.saved_tensors
-    ]
-    saved = [
-        made[source]._array if type(source) is int else None if tensor is None else tensor._array
-        for tensor, source in zip(ctx.saved_tensors, sources)
-    ]
-    ctx.saved_tensors = ()
-    layouts = [(made[at].shape, made[at].dtype, made[at].device) if at in made else None for at in range(len(outputs))]
-    places = [arg.device if isinstance(arg, Tensor) else None for arg in args]
-    outlets: dict[int, weakref.ref[Node]] = {}
-    rule = functools.partial(_differentiate, cls, ctx, sources, outlets, layouts, places)
-    differentiable = [made.get(at) if not _among(outputs[at], ctx._constant) else None for at in range(len(outputs))]
-    op = Op(f"{cls.__name__}Backward", (), bool(saved))
-    joint.attach(op, differentiable, True, inputs, rule, saved)
-    outlets |= {at: weakref.ref(one._node) for at, one in enumerate(differentiable) if one is not None and one._node}
-    if watchers:
-        watchers[-1](op, [arg._array for arg in args if isinstance(arg, Tensor)], list(made.values()))
-
-    results = [made.get(position, output) for position, output in enumerate(outputs)]
-    results = [
-        output.copy_(result) if _among(output, ctx._dirty) else result for output, result in zip(outputs, results)
-    ]
-    ctx._dirty = ctx._constant = ()
-    return tuple(results)
+def _own_tensors(given: Sequence[Any], args: Sequence[Any]) -> list[Any]:
+    """What `forward` gave, with each tensor in a form that can take a new history."""
+    seen, results = [arg._array for arg in args if isinstance(arg, Tensor)], list(given)
+    for position, output in enumerate(given):
+        if not isinstance(output, Tensor):
+            continue
+        array = output._array
+        if any(memory.shared(array, other) for other in seen):
+            results[position] = wrap(array.copy())  # as a view of an argument, it could lose this derivative
+        elif output.requires_grad:
+            results[position] = wrap(array)
+        else:
+            not_a_view(output)  # the very tensor, so that it has its history if `ctx` keeps it as an attribute
+        seen.append(array)
+    return results
 
 
-def _differentiate(
-    cls: type[Function],
-    ctx: FunctionCtx,
-    sources: list[Any],
-    outlets: dict[int, weakref.ref[Node]],
-    layouts: list[Any],
-    places: list[devices.device | None],
-    node: Node,
-    grads: list[Array],
-    needed: list[bool],
-    saved: Sequence[Array],
-    flow: BackwardPass,
-) -> list[Array]:
-    recorded = isinstance(flow, RecordedPass)
+class _Call:
+    """What one use of a `Function` leaves for its backward pass. It holds no output, which would make a cycle."""
 
-    def restored(array: Array, source: Any) -> Tensor | None:
-        if type(source) is int:
-            # The output's own node, while that lives, since its hooks must see the whole gradient
-            source = (
-                (outlets[source]() or joint.outlet(node, array, source, len(layouts))) if source in outlets else None
-            )
-        return None if array is None else wrap(array, source)
+    node: weakref.ref[Node]
 
-    def incoming(grad: Array, layout: Any) -> Tensor | None:
-        if grad is not None:
-            return (grad if recorded else wrap(as_array(grad))).clone()  # `backward` may change it in place
-        return zeros(layout[0], dtype=layout[1], device=layout[2]) if layout and ctx._materialize else None
+    def __init__(
+        self, function: type[Function], ctx: FunctionCtx, args: Sequence[Any], given: Sequence[Any], results: list[Any]
+    ) -> None:
+        self.function, self.ctx = function, ctx
+        self.devices = [arg.device if isinstance(arg, Tensor) else None for arg in args]
+        self.layouts = [(one.shape, one.dtype, one.device) if isinstance(one, Tensor) else None for one in results]
+        self.output_nodes: dict[int, weakref.ref[Node]] = {}
+        # A saved output is known by its position. Any other saved tensor keeps the node that it has.
+        unchanged = [arg for arg in args if not _among(arg, ctx._dirty)]
+        positions = {id(one): at for at, one in enumerate(given) if one is not None and not _among(one, unchanged)}
+        self.origins: list[Any] = []
+        self.arrays: list[Array] = []
+        for tensor in ctx.saved_tensors:
+            position = positions.get(id(tensor))
+            self.origins.append(tensor._current_node() if position is None and tensor is not None else position)
+            self.arrays.append(array_of(tensor if position is None else results[position]))
 
-    def call() -> Any:
-        ctx.saved_tensors = tuple(map(restored, saved, sources))
+    def backward(self, incoming: dict[int, Tensor], arrays: list[Array]) -> list[Tensor | None]:
+        """The user's gradients for the arguments, checked."""
+        ctx, name = self.ctx, f"{self.function.__name__}.backward"
+        grads = [incoming[at] if at in incoming else self._unused(layout) for at, layout in enumerate(self.layouts)]
+        ctx.saved_tensors = tuple(map(self._restored, arrays, self.origins))
         try:
-            return cls.backward(ctx, *map(incoming, grads, layouts))
+            returned = self.function.backward(ctx, *grads)
         finally:
             ctx.saved_tensors = ()
+        shares, count = list(returned) if isinstance(returned, tuple) else [returned], len(self.devices)
+        if len(shares) < count or any(share is not None for share in shares[count:]):
+            raise RuntimeError(f"{name} must return {count} gradients, one for each argument, not {len(shares)}")
+        for position, (share, device) in enumerate(zip(shares, self.devices)):
+            if share is not None and not isinstance(share, Tensor):
+                raise TypeError(f"{name} must return tensors or None, not a {type(share).__name__}")
+            if share is not None and share.device != device:
+                whose = "is not a tensor" if device is None else f"is on {device}"
+                raise RuntimeError(f"{name} gave a gradient on {share.device} for argument {position}, which {whose}")
+        return shares
 
-    returned = flow.call_user(call)
-    shares = list(returned) if isinstance(returned, tuple) else [returned]
-    if len(shares) < len(places) or any(share is not None for share in shares[len(places) :]):
-        raise RuntimeError(
-            f"{cls.__name__}.backward must return {len(places)} gradients, one for each argument, not {len(shares)}"
-        )
-    for position, (share, place) in enumerate(zip(shares, places)):
-        if share is not None and not isinstance(share, Tensor):
-            raise TypeError(f"{cls.__name__}.backward must return tensors or None, not a {type(share).__name__}")
-        if share is not None and share.device != place:
-            whose = "is not a tensor" if place is None else f"is on {place}"
-            raise RuntimeError(
-                f"{cls.__name__}.backward gave a gradient on {share.device} for argument {position}, which {whose}"
-            )
-    return [share if recorded or share is None else share._array for share in shares]
+    def _unused(self, layout: Any) -> Tensor | None:
+        return zeros(layout[0], dtype=layout[1], device=layout[2]) if layout and self.ctx._materialize else None
+
+    def _restored(self, array: Array, origin: Any) -> Tensor | None:
+        if type(origin) is not int:
+            return None if array is None else wrap(array, origin)
+        if origin not in self.output_nodes:  # it is not differentiable
+            return wrap(array)
+        # The output's own node, while that lives, since its hooks must see the whole gradient
+        return wrap(array, self.output_nodes[origin]() or outputs.node_of_one(self.node(), origin, array))  # type: ignore[arg-type]
 
 
 def _among(value: Any, tensors: Sequence[Tensor]) -> bool:

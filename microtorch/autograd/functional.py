@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from microtorch.engine.differentiate import grad
-from microtorch.engine.grad_mode import enable_grad
+from microtorch.extensions.differentiate import grad
+from microtorch.extensions.grad_mode import enable_grad
 from microtorch.ops import stack
 from microtorch.tensors import Tensor
 

@@ -6,12 +6,12 @@ guards.py      list everything that those lines could read, as conditions for a 
 kinds.py       which objects that is possible for
 conditions.py  write conditions as Python
 snapshot.py    notice, and undo, a change to any of it
-dry_run.py     run the function once more, on stand-ins, changing nothing
-proxies.py     the stand-ins, for arrays and for numbers
+dry_run.py     run the function once more, on tracers, changing nothing
+proxies.py     the tracers, for arrays and for numbers
 recorder.py    turn what is done to them into steps
 products.py    the same, for matrix products
 indexing.py    the same, for reading and writing by index
-library.py     NumPy's functions, for stand-ins
+library.py     NumPy's functions, for tracers
 program.py     what a step is
 simplify.py    drop dead and repeated steps
 fusion.py      group steps into loops

@@ -1,6 +1,6 @@
-"""Running a function on stand-ins. The real tensors, gradients and random streams stay as they were.
+"""Running a function on tracers. The real tensors, gradients and random streams stay as they were.
 
-For the length of the run, a tensor's `_array` and `_grad` are properties. They give this thread a stand-in and a
+For the length of the run, a tensor's `_array` and `_grad` are properties. They give this thread a tracer and a
 private gradient, and other threads the real thing. So nothing else in microtorch needs to know, or pays for it.
 """
 
@@ -21,11 +21,11 @@ from microtorch.arrays import dtypes, memory
 from microtorch.arrays.stream import Generator
 from microtorch.compiler.guards import Guards
 from microtorch.compiler.program import Refusal
-from microtorch.compiler.proxies import Number, Traced
+from microtorch.compiler.proxies import Number, Tracer
 from microtorch.compiler.recorder import Recorder
-from microtorch.engine.grad_mode import this_thread
-from microtorch.engine.op import watchers
-from microtorch.engine.tensor_base import TensorBase
+from microtorch.engine.graph import this_thread
+from microtorch.engine.tensor import TensorBase
+from microtorch.extensions import grad_mode
 
 _ONE_AT_A_TIME = threading.Lock()
 _ARRAY, _GRAD = vars(TensorBase)["_array"], vars(TensorBase)["_grad"]
@@ -45,28 +45,29 @@ class DryRun:
 
     def __init__(self, guards: Guards) -> None:
         self.guards, self.recorder, self.thread = guards, Recorder(), threading.get_ident()
-        self.inputs: dict[int, tuple[np.ndarray, Traced]] = {}  # by the identity of the real array
+        self.inputs: dict[int, tuple[np.ndarray, Tracer]] = {}  # by the identity of the real array
         self.made: dict[int, TensorBase] = {}  # the tensors born in this run
         self.grads_read: dict[int, tuple[TensorBase, Any]] = {}
         self.grads_set: dict[int, tuple[TensorBase, Any]] = {}
-        self.draws: list[tuple[Generator, Traced]] = []
-        self.rates: list[Traced] = []
+        self.draws: list[tuple[Generator, Tracer]] = []
+        self.rates: list[Tracer] = []
         self._streams: dict[Generator, Generator] = {}
         self.result: Any = None
 
     def run(self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         """Record `function(*args, **kwargs)`, or raise a Refusal."""
         guards, default = self.guards, dtypes.get_default_dtype()
-        recording, outer = this_thread.recording, this_thread.outer
+        recording, outer = this_thread.recording, grad_mode._blocks.outer
         refusals = Refusal.count
-        if watchers:
+        if this_thread.interceptor:
             raise Refusal("detect_anomaly is on")
 
         def call() -> bool:
             """Whether the function left a global setting changed."""
             with guards.watcher.watching(guards.explains), np.errstate(all="ignore"):
                 self.result = function(*args, **kwargs)
-            return this_thread.recording != recording or bool(watchers) or dtypes.get_default_dtype() is not default
+            now = this_thread.recording, this_thread.interceptor, dtypes.get_default_dtype()
+            return now != (recording, None, default)
 
         try:
             with _ONE_AT_A_TIME, self._patched(), self._varying_rates(), warnings.catch_warnings(action="ignore"):
@@ -75,13 +76,13 @@ class DryRun:
             raise Refusal(f"it could not be traced ({type(error).__name__}: {error})") from error
         finally:
             changed = guards.snapshot.restore()
-            this_thread.recording, this_thread.outer = recording, outer
+            this_thread.recording, grad_mode._blocks.outer = recording, outer
             dtypes.set_default_dtype(default)
-            watchers.clear()
+            type(this_thread).interceptor = None
         if Refusal.count != refusals:
             raise Refusal("it catches every exception, even the compiler's")
         if self.recorder.has_items and any(name == "type" for _, name in guards.watcher.globals):
-            raise Refusal("it uses type(), which could tell a number from its stand-in")
+            raise Refusal("it uses type(), which could tell a number from its tracer")
         if changed or switched:
             raise Changed(f"it changes {changed or 'a global setting'}")
 
@@ -131,9 +132,9 @@ class DryRun:
                 stack.enter_context(mock.patch.object(*patch))
             yield
 
-    def _array(self, tensor: TensorBase) -> Traced:
+    def _array(self, tensor: TensorBase) -> Tracer:
         real = _ARRAY.__get__(tensor)
-        if isinstance(real, Traced):
+        if isinstance(real, Tracer):
             return real
         if id(real) not in self.inputs:
             found = self.guards.tensors.get(id(tensor))
@@ -146,7 +147,7 @@ class DryRun:
                 _ARRAY.__get__(tensor)
                 raise Changed("it replaces a tensor's data")
             self.made[id(tensor)] = tensor
-        if not isinstance(array, Traced):
+        if not isinstance(array, Tracer):
             if type(array) is not np.ndarray:
                 raise Refusal("it uses the GPU, and only the CPU is compiled for")
             real, array = array, self.recorder.lift(array)
@@ -167,7 +168,7 @@ class DryRun:
         else:
             self.grads_set[id(tensor)] = tensor, grad
 
-    def _words(self, generator: Generator, count: int) -> Traced:
+    def _words(self, generator: Generator, count: int) -> Tracer:
         if generator not in self._streams:
             self._streams[generator] = copy.deepcopy(generator)
         words = self.recorder.lift(self._streams[generator]._twister.random_raw(count), "input", "random_words")

@@ -27,7 +27,7 @@ from microtorch.compiler.conditions import Conditions
 from microtorch.compiler.program import Refusal
 from microtorch.compiler.snapshot import ABSENT, Snapshot
 from microtorch.compiler.watching import Watcher, author
-from microtorch.engine.graph import Op
+from microtorch.engine.op import Op
 from microtorch.nn import Module, Parameter
 from microtorch.nn.modules.members import blank
 from microtorch.optim import Optimizer
@@ -35,7 +35,7 @@ from microtorch.tensors import Tensor
 
 _LARGEST_ARRAY = 2**20  # bytes that we will compare at each call
 _LEAVES_ARRAY = {"tofile", "dump", "ctypes", "base"}  # these attributes reach beyond an array's own values
-_ABOUT_STORAGE = {"data_ptr", "storage_offset", "_base", "_version"}  # a stand-in would answer for itself
+_ABOUT_STORAGE = {"data_ptr", "storage_offset", "_base", "_version"}  # a tracer would answer for itself
 _MODULE_TABLES = (*blank(), "_forward_hooks", "_forward_pre_hooks")  # always containers, and mostly empty
 
 
@@ -208,7 +208,7 @@ class Guards(Conditions):
         if kinds.has_side_effects(function):
             raise Refusal(f"it calls {label}, which has side effects")
         held = [cell.cell_contents for cell in function.__closure__ or ()]
-        rules = [rule[1] for op in held if isinstance(op, Op) for rule in op.rules]
+        rules = [rule.function for op in held if isinstance(op, Op) for rule in op.rules]
         for inner in (getattr(function, "__wrapped__", None), *rules):
             is_wholly_ours = inspect.isfunction(inner) and kinds.is_ours(inner) and not hasattr(inner, "__wrapped__")
             if inner is not None and not is_wholly_ours:

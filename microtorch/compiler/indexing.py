@@ -8,12 +8,12 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from microtorch.compiler.program import Refusal, Step, View
-from microtorch.compiler.proxies import Number, Traced, is_array, value_of
+from microtorch.compiler.proxies import Number, Tracer, is_array, value_of
 
 Index = tuple[Any, ...]
 
 
-def read(array: Traced, index: Index) -> Traced:
+def read(array: Tracer, index: Index) -> Tracer:
     """`array[index]`."""
     if not any(map(is_array, index)):
         return array.viewed(array.value[index if _has_ellipsis(index) else (*index, ...)])  # never a NumPy scalar
@@ -30,15 +30,15 @@ def read(array: Traced, index: Index) -> Traced:
 
 def write(array: Any, index: Index, value: Any, combine: str | None = None) -> None:
     """`array[index] = value`, or with `combine="add"` what `np.add.at` does."""
-    if not isinstance(array, Traced) or array.buffer in array.recorder.borrowed:
+    if not isinstance(array, Tracer) or array.buffer in array.recorder.borrowed:
         raise Refusal("it writes a tensor's values into a NumPy array")
     if isinstance(value, Number):
         value = value.beside(array.dtype)
-    is_one_mask = len(index) == 1 and isinstance(index[0], Traced) and _is_mask(index[0])
+    is_one_mask = len(index) == 1 and isinstance(index[0], Tracer) and _is_mask(index[0])
     if is_one_mask and np.size(value_of(value)) == 1 and not combine:
         return _fill_where(array, index[0], value)
     target, offsets = _located(array, index) if any(map(is_array, index)) else (read(array, index), None)
-    if isinstance(value, Traced) and value.buffer is array.buffer:
+    if isinstance(value, Tracer) and value.buffer is array.buffer:
         if value.place == target.place and offsets is None:
             return
         value = value.copy()  # it may overlap what is written
@@ -47,13 +47,13 @@ def write(array: Any, index: Index, value: Any, combine: str | None = None) -> N
     _write_now(array, index, value, combine)
 
 
-def _fill_where(array: Traced, mask: Traced, value: Any) -> None:
+def _fill_where(array: Tracer, mask: Tracer, value: Any) -> None:
     mask = mask.reshape(mask.shape + (1,) * (array.ndim - mask.ndim))
     filling = array.recorder.lift(value).astype(array.dtype).reshape(())
     write(array, (...,), array.library.where(mask, filling, array))
 
 
-def _record_write(target: Traced, offsets: Traced | None, value: Any, combine: str | None) -> None:
+def _record_write(target: Tracer, offsets: Tracer | None, value: Any, combine: str | None) -> None:
     recorder = target.recorder
     source = recorder.operand(value, target.shape, target.dtype)
     if isinstance(source, View):  # NumPy drops leading dimensions of size 1 here
@@ -63,7 +63,7 @@ def _record_write(target: Traced, offsets: Traced | None, value: Any, combine: s
     recorder.add(Step("copy", target.place, arguments, target.dtype, combine, scattered=offsets is not None))
 
 
-def _write_now(array: Traced, index: Index, value: Any, combine: str | None) -> None:
+def _write_now(array: Tracer, index: Index, value: Any, combine: str | None) -> None:
     """Change the recorder's private copy."""
     recorder = array.recorder
     recorder.frozen.pop(array.buffer, None)
@@ -80,7 +80,7 @@ def _write_now(array: Traced, index: Index, value: Any, combine: str | None) -> 
         writable[_values(index)] = value_of(value)
 
 
-def _located(array: Traced, index: Index) -> tuple[Traced, Traced]:
+def _located(array: Tracer, index: Index) -> tuple[Tracer, Tracer]:
     """For an index that holds arrays: a view shaped like the result, and the offset to add at each element."""
     parts = _without_masks(array, index)
     picking = [at for at, part in enumerate(parts) if not (part is None or part is ... or isinstance(part, slice))]
@@ -100,7 +100,7 @@ def _located(array: Traced, index: Index) -> tuple[Traced, Traced]:
     return array.viewed(start), offsets.reshape(offsets.shape + (1,) * (len(others) - first))
 
 
-def _without_masks(array: Traced, index: Index) -> Index:
+def _without_masks(array: Tracer, index: Index) -> Index:
     """`index`, with the positions that each constant mask selects in its place."""
     parts: list[Any] = []
     for part in index:

@@ -11,7 +11,7 @@ from microtorch.compiler import planning
 from microtorch.compiler.dry_run import DryRun
 from microtorch.compiler.guards import Found
 from microtorch.compiler.program import Buffer, Refusal, Step
-from microtorch.compiler.proxies import Traced
+from microtorch.compiler.proxies import Tracer
 from microtorch.compiler.recorder import flat_memory
 from microtorch.engine import versions
 from microtorch.engine.graph import tick
@@ -27,7 +27,7 @@ class Inputs:
     def __init__(self, trace: DryRun, steps: list[Step], varying: Collection[str]) -> None:
         self.trace, self.guards = trace, trace.guards
         self.pinned: dict[Buffer, np.ndarray] = {}
-        self.copied: dict[str, Traced] = {}  # by the variable that holds this call's array
+        self.copied: dict[str, Tracer] = {}  # by the variable that holds this call's array
         self._last_use = {view.buffer: at for at, step in enumerate(steps) for view in step.views}
         writes = [(at, step.out.buffer) for at, step in enumerate(steps) if step.out is not None]
         self._written = {buffer for _, buffer in writes if buffer.kind == "input"}
@@ -50,14 +50,14 @@ class Inputs:
             if traced.buffer in self._last_use and key not in variables:
                 raise Refusal("it reads a tensor that was reached in a way that cannot be followed")
 
-    def _pin(self, found: Found, real: np.ndarray, traced: Traced) -> str:
+    def _pin(self, found: Found, real: np.ndarray, traced: Tracer) -> str:
         name = self.guards.constant(real)
         self.guards.require(f"{found.variable}._array is {name}", found.label)
         if traced.buffer in self._last_use:
             self.pinned[traced.buffer] = real
         return name
 
-    def _copy(self, found: Found, real: np.ndarray, traced: Traced) -> str:
+    def _copy(self, found: Found, real: np.ndarray, traced: Tracer) -> str:
         name, constant = self.guards.variable(f"{found.variable}._array"), self.guards.constant
         conditions = [f"type({name}) is {constant(np.ndarray)}"]
         conditions += [f"{name}.{fact} == {constant(getattr(real, fact))}" for fact in ("shape", "strides", "dtype")]

@@ -41,10 +41,10 @@ _NUMPY_FILES_AND_SETTINGS = ("save", "load", "from", "gen", "get", "set", "show"
 _OURS_WITH_SIDE_EFFECTS = tuple(
     f"microtorch.{name}"
     for name in (
-        "threads",
+        "arrays.threads",
         "serialization",
         "viz",
-        "printing",
+        "tensors.printing",
         "distributed",
         "nn.parallel",
         "utils",

@@ -1,4 +1,4 @@
-"""NumPy's functions, for stand-ins. Anything that is not here makes the compiler refuse."""
+"""NumPy's functions, for tracers. Anything that is not here makes the compiler refuse."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ import numpy as np
 
 from microtorch.arrays import shapes
 from microtorch.compiler import indexing, products
-from microtorch.compiler.proxies import Traced
+from microtorch.compiler.proxies import Tracer
 
 if TYPE_CHECKING:
     from microtorch.compiler.recorder import Recorder
@@ -33,61 +33,61 @@ class Library:
             return lambda *args, **kwargs: self._left_to_numpy(getattr(np, name), args, kwargs)
         raise AttributeError(name)
 
-    def _left_to_numpy(self, function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Traced:
-        count = sum(isinstance(arg, (Traced, np.ndarray)) for arg in args)
+    def _left_to_numpy(self, function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Tracer:
+        count = sum(isinstance(arg, (Tracer, np.ndarray)) for arg in args)
         settings = args[count:]
         return self.recorder.call(lambda *arrays: function(*arrays, *settings, **kwargs), *args[:count])
 
-    def _as_strided(self, array: Traced, shape: Sequence[int], strides: Sequence[int]) -> Traced:
+    def _as_strided(self, array: Tracer, shape: Sequence[int], strides: Sequence[int]) -> Tracer:
         return array.viewed(np.lib.stride_tricks.as_strided(array.value, shape, strides))
 
-    def matmul(self, a: Any, b: Any, out: Any = None) -> Traced:
+    def matmul(self, a: Any, b: Any, out: Any = None) -> Tracer:
         result = products.matmul(self.asarray(a), self.asarray(b))
         if out is None:
             return result
         indexing.write(out, (...,), result)
         return out
 
-    def empty(self, shape: Sequence[int], dtype: Any) -> Traced:
+    def empty(self, shape: Sequence[int], dtype: Any) -> Tracer:
         array = self.zeros(shape, dtype)
         self.recorder.blank.add(array.buffer)
         return array
 
-    def zeros_like(self, array: Traced) -> Traced:
+    def zeros_like(self, array: Tracer) -> Tracer:
         return self.zeros(array.shape, array.dtype)
 
-    def asarray(self, array: Any) -> Traced:
+    def asarray(self, array: Any) -> Tracer:
         return self.recorder.lift(array)
 
-    def array(self, array: Any, dtype: Any, order: str) -> Traced:
+    def array(self, array: Any, dtype: Any, order: str) -> Tracer:
         return self.asarray(array).astype(dtype, order)
 
-    def ndim(self, array: Traced) -> int:
+    def ndim(self, array: Tracer) -> int:
         return array.ndim
 
-    def shape(self, array: Traced) -> tuple[int, ...]:
+    def shape(self, array: Tracer) -> tuple[int, ...]:
         return array.shape
 
-    def all(self, array: Traced) -> Traced:
+    def all(self, array: Tracer) -> Tracer:
         return array.all()
 
-    def count_nonzero(self, array: Traced) -> Traced:
+    def count_nonzero(self, array: Tracer) -> Tracer:
         return (array != 0).sum(dtype=np.int64)
 
-    def broadcast_to(self, array: Traced, shape: Sequence[int]) -> Traced:
+    def broadcast_to(self, array: Tracer, shape: Sequence[int]) -> Tracer:
         return self._as_strided(array, shape, np.broadcast_to(array.value, shape).strides)
 
-    def where(self, *args: Any) -> Traced:
-        value = np.where(*(arg.value if isinstance(arg, Traced) else arg for arg in args))
+    def where(self, *args: Any) -> Tracer:
+        value = np.where(*(arg.value if isinstance(arg, Tracer) else arg for arg in args))
         return self.recorder.computed("where", value, args)
 
-    def tril(self, array: Traced, k: int) -> Traced:
+    def tril(self, array: Tracer, k: int) -> Tracer:
         return self.where(np.tri(array.shape[-2], array.shape[-1], k, bool), array, array.dtype.type(0))
 
-    def triu(self, array: Traced, k: int) -> Traced:
+    def triu(self, array: Tracer, k: int) -> Tracer:
         return self.where(np.tri(array.shape[-2], array.shape[-1], k - 1, bool), array.dtype.type(0), array)
 
-    def concatenate(self, arrays: Sequence[Any], axis: int | None = 0) -> Traced:
+    def concatenate(self, arrays: Sequence[Any], axis: int | None = 0) -> Tracer:
         parts = [self.asarray(array).ravel() if axis is None else self.asarray(array) for array in arrays]
         joined, start = np.concatenate([part.value for part in parts], axis or 0), 0
         out, axis = self.empty(joined.shape, joined.dtype), shapes.axis(axis or 0, joined.ndim)
@@ -96,5 +96,5 @@ class Library:
             start += part.shape[axis]
         return out
 
-    def stack(self, arrays: Sequence[Traced], axis: int = 0) -> Traced:
+    def stack(self, arrays: Sequence[Tracer], axis: int = 0) -> Tracer:
         return self.concatenate([array[shapes.along(axis, None)] for array in arrays], axis)

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from microtorch.arrays.quiet import quiet
+from microtorch.arrays.array_mode import array_mode
 from microtorch.compiler import native, planning
 from microtorch.compiler.emit import Kernel, emit
 from microtorch.compiler.fusion import Group, fused
@@ -78,7 +78,7 @@ def _numpy_stage(step: Step) -> Stage:
 
 
 def _with_numpy(function: Callable[..., Any], arrays: list[np.ndarray]) -> None:
-    arrays[0][...] = quiet().run(function, *arrays[1:])
+    arrays[0][...] = array_mode().run(function, *arrays[1:])
 
 
 def _address(buffer: Buffer, offset: int) -> int:

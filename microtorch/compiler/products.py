@@ -5,13 +5,13 @@ from __future__ import annotations
 import numpy as np
 
 from microtorch.compiler.program import Step
-from microtorch.compiler.proxies import Traced
+from microtorch.compiler.proxies import Tracer
 
 _MOST_UNROLLED = 4  # a product with so few terms, or results, is written out
 _MOST_LOOPED = 2**16  # multiplications, in a product with a vector
 
 
-def matmul(a: Traced, b: Traced) -> Traced:
+def matmul(a: Tracer, b: Tracer) -> Tracer:
     """`a @ b`."""
     value = np.asarray(np.matmul(a.value, b.value), order="C")
     if value.dtype.kind != "f" or not (a.size and b.size and a.recorder.is_variable(a, b)):
@@ -23,7 +23,7 @@ def matmul(a: Traced, b: Traced) -> Traced:
     return result
 
 
-def _product(a: Traced, b: Traced) -> Traced:
+def _product(a: Tracer, b: Tracer) -> Tracer:
     recorder, (rows, terms), columns = a.recorder, a.shape[-2:], b.shape[-1]
     if terms == 1 or max(terms, columns) <= _MOST_UNROLLED:
         first, *others = (a[..., k : k + 1] * b[..., k : k + 1, :] for k in range(terms))
@@ -38,7 +38,7 @@ def _product(a: Traced, b: Traced) -> Traced:
     return out
 
 
-def _for_blas(matrix: Traced) -> Traced:
+def _for_blas(matrix: Tracer) -> Tracer:
     """`matrix`, copied unless its rows or its columns lie together."""
     rows, columns = matrix.shape[-2:]
     down, across = (stride // matrix.itemsize for stride in matrix.strides[-2:])

@@ -1,4 +1,4 @@
-"""Stand-ins for arrays and numbers. Each computes its real value, and tells the recorder how."""
+"""Tracers for arrays and numbers. Each computes its real value, and tells the recorder how."""
 
 from __future__ import annotations
 
@@ -17,34 +17,34 @@ if TYPE_CHECKING:
 
 
 def is_array(value: Any) -> bool:
-    """Whether `value` is an array, or a stand-in for one."""
-    return isinstance(value, (Traced, np.ndarray))
+    """Whether `value` is an array, or a tracer for one."""
+    return isinstance(value, (Tracer, np.ndarray))
 
 
 def value_of(operand: Any) -> Any:
-    """What a stand-in holds in this run. Anything else is its own value."""
-    return operand.value if isinstance(operand, Traced) else operand
+    """What a tracer holds in this run. Anything else is its own value."""
+    return operand.value if isinstance(operand, Tracer) else operand
 
 
-def _viewing(name: str) -> Callable[..., Traced]:
+def _viewing(name: str) -> Callable[..., Tracer]:
     return lambda self, *args: self.viewed(getattr(self.value, name)(*args))
 
 
-def _reducing(combine: str, dtype_of_result: Any = None) -> Callable[..., Traced]:
-    def method(self: Traced, axis: Any = None, dtype: Any = None, keepdims: bool = False) -> Traced:
+def _reducing(combine: str, dtype_of_result: Any = None) -> Callable[..., Tracer]:
+    def method(self: Tracer, axis: Any = None, dtype: Any = None, keepdims: bool = False) -> Tracer:
         return self.recorder.reduce(combine, self, axis, dtype_of_result or dtype, keepdims)
 
     return method
 
 
-def _left_to_numpy(name: str) -> Callable[..., Traced]:
+def _left_to_numpy(name: str) -> Callable[..., Tracer]:
     return lambda self, *args, **kwargs: self.recorder.call(operator.methodcaller(name, *args, **kwargs), self)
 
 
-class Traced(devices.Proxy, np.lib.mixins.NDArrayOperatorsMixin):
+class Tracer(devices.Proxy, np.lib.mixins.NDArrayOperatorsMixin):
     """An array whose `value` lies in a private copy of `buffer`."""
 
-    def __init__(self, recorder: Recorder, buffer: Buffer, value: np.ndarray, base: Traced | None = None) -> None:
+    def __init__(self, recorder: Recorder, buffer: Buffer, value: np.ndarray, base: Tracer | None = None) -> None:
         self.recorder, self.buffer, self.value, self.base = recorder, buffer, value, base
         self.library = recorder.library
         self.shape, self.dtype, self.ndim, self.size = value.shape, value.dtype, value.ndim, value.size
@@ -59,34 +59,34 @@ class Traced(devices.Proxy, np.lib.mixins.NDArrayOperatorsMixin):
 
     # Views cost nothing: NumPy works out their strides.
 
-    def viewed(self, value: np.ndarray) -> Traced:
-        return Traced(self.recorder, self.buffer, value, self if self.base is None else self.base)
+    def viewed(self, value: np.ndarray) -> Tracer:
+        return Tracer(self.recorder, self.buffer, value, self if self.base is None else self.base)
 
-    def disowned(self) -> Traced:
-        return Traced(self.recorder, self.buffer, self.value)
+    def disowned(self) -> Tracer:
+        return Tracer(self.recorder, self.buffer, self.value)
 
     transpose, swapaxes, diagonal = _viewing("transpose"), _viewing("swapaxes"), _viewing("diagonal")
 
     @property
-    def T(self) -> Traced:
+    def T(self) -> Tracer:
         return self.transpose()
 
     @property
     def data(self) -> Any:
         return SimpleNamespace(ptr=self.value.ctypes.data)
 
-    def reshape(self, *shape: Any) -> Traced:
+    def reshape(self, *shape: Any) -> Tracer:
         value = self.value.reshape(*shape)
         is_view = not value.size or np.may_share_memory(value, self.value)
         return self.viewed(value) if is_view else self.copy().reshape(*shape)
 
-    def ravel(self) -> Traced:
+    def ravel(self) -> Tracer:
         return self.reshape(-1)
 
-    def flatten(self) -> Traced:
+    def flatten(self) -> Tracer:
         return self.copy().reshape(-1)
 
-    def __getitem__(self, index: Any) -> Traced:
+    def __getitem__(self, index: Any) -> Tracer:
         return self.library.read(self, index if type(index) is tuple else (index,))
 
     def __setitem__(self, index: Any, value: Any) -> None:
@@ -113,22 +113,22 @@ class Traced(devices.Proxy, np.lib.mixins.NDArrayOperatorsMixin):
             raise Refusal(f"it uses numpy.{function.__name__}, which is not compiled")
         return handler(*args, **kwargs)
 
-    def astype(self, dtype: Any, order: str = "K", copy: bool = True) -> Traced:
+    def astype(self, dtype: Any, order: str = "K", copy: bool = True) -> Tracer:
         if not copy and self.dtype == dtype and (order == "K" or self.flags.c_contiguous):
             return self
         return self.recorder.computed("copy", self.value.astype(dtype, order=order), [self])  # type: ignore[call-overload]
 
-    def copy(self, order: str = "C") -> Traced:
+    def copy(self, order: str = "C") -> Tracer:
         return self.astype(self.dtype, order)
 
-    def view(self, dtype: Any) -> Traced:
+    def view(self, dtype: Any) -> Tracer:
         assert self.dtype.kind != "f" and np.dtype(dtype).kind != "f"  # between integers, it is a cast
         return self.astype(dtype)
 
-    def dot(self, other: Any) -> Traced:
+    def dot(self, other: Any) -> Tracer:
         return self.library.matmul(self, other)
 
-    def take(self, indices: Any, axis: int | None = None) -> Traced:
+    def take(self, indices: Any, axis: int | None = None) -> Tracer:
         source = self.ravel() if axis is None else self
         return source[(slice(None),) * (axis or 0) + (indices,)]
 
@@ -179,7 +179,7 @@ def _arithmetic(function: Callable[[Any, Any], Any], reflected: bool = False) ->
         def ordered(mine: Any, theirs: Any) -> tuple[Any, Any]:
             return (theirs, mine) if reflected else (mine, theirs)
 
-        if isinstance(other, (Traced, np.ndarray)):
+        if isinstance(other, (Tracer, np.ndarray)):
             return function(*ordered(self.beside(other.dtype), other))
         if type(other) not in (Number, int, float, bool):  # a tensor, say
             return function(*ordered(self.known(), other))
@@ -203,7 +203,7 @@ class Number:
     It is no subclass of float, so nothing can read it without being noticed.
     """
 
-    def __init__(self, array: Traced) -> None:
+    def __init__(self, array: Tracer) -> None:
         self.array = array
 
     @property  # type: ignore[misc]
@@ -211,7 +211,7 @@ class Number:
         """What `isinstance` sees."""
         return float if self.array.dtype.kind == "f" else int
 
-    def beside(self, dtype: np.dtype) -> Traced:
+    def beside(self, dtype: np.dtype) -> Tracer:
         """As an array that, like a Python number, does not widen `dtype`."""
         return self.array.astype(np.result_type(dtype, self.array.value.item()))
 

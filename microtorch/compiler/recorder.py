@@ -14,7 +14,7 @@ from microtorch.arrays import Shape, shapes
 from microtorch.compiler.emit import FORMULAS
 from microtorch.compiler.library import Library
 from microtorch.compiler.program import Buffer, Literal, Operand, Refusal, Step
-from microtorch.compiler.proxies import Number, Traced, is_array, value_of
+from microtorch.compiler.proxies import Number, Tracer, is_array, value_of
 
 MOST_STEPS = 50_000
 
@@ -34,12 +34,12 @@ class Recorder:
         self.frozen: dict[Buffer, Buffer] = {}  # a constant's values as the steps so far have seen them
         self.blank: set[Buffer] = set()  # from `empty`, and not yet written
         self.borrowed: set[Buffer] = set()  # copies of the user's NumPy arrays
-        self.has_items = False  # whether `.item()` has given a stand-in
+        self.has_items = False  # whether `.item()` has given a tracer
         self.library = Library(self)
 
-    def lift(self, array: Any, kind: str = "constant", name: str = "") -> Traced:
-        """A stand-in for a copy of `array`, with the same strides."""
-        if isinstance(array, Traced):
+    def lift(self, array: Any, kind: str = "constant", name: str = "") -> Tracer:
+        """A tracer for a copy of `array`, with the same strides."""
+        if isinstance(array, Tracer):
             return array
         array = np.asarray(array)
         if array.dtype == np.float16:
@@ -49,7 +49,7 @@ class Recorder:
         buffer = Buffer(array.dtype, len(memory), kind, name)
         self.values[buffer] = memory
         value = as_strided(memory, array.shape, array.strides, writeable=array.flags.writeable)
-        return Traced(self, buffer, value)
+        return Tracer(self, buffer, value)
 
     def operand(self, source: Any, shape: Shape | None, dtype: np.dtype | None = None) -> Operand:
         """`source` as a step's argument. In a loop of `shape`, a constant that is the same throughout is a literal."""
@@ -69,7 +69,7 @@ class Recorder:
         return view if shape is None else view.stretched(shape)
 
     def is_variable(self, *operands: Any) -> bool:
-        return any(isinstance(one, Traced) and one.buffer.kind != "constant" and one.size for one in operands)
+        return any(isinstance(one, Tracer) and one.buffer.kind != "constant" and one.size for one in operands)
 
     def add(self, step: Step) -> None:
         if len(self.steps) >= MOST_STEPS:
@@ -77,14 +77,14 @@ class Recorder:
         if math.prod(step.shape):
             self.steps.append(step)
 
-    def result(self, value: Any, *operands: Any) -> tuple[Traced, bool]:
+    def result(self, value: Any, *operands: Any) -> tuple[Tracer, bool]:
         """A new array holding `value`, and whether a step must compute it."""
         needed = self.is_variable(*operands) and np.size(value) > 0
         return self.lift(value, "temporary" if needed else "constant"), needed
 
     # Elementwise work
 
-    def computed(self, op: str, value: Any, operands: Sequence[Any], dtype: np.dtype | None = None) -> Traced:
+    def computed(self, op: str, value: Any, operands: Sequence[Any], dtype: np.dtype | None = None) -> Tracer:
         out, needed = self.result(value, *operands)
         if needed:
             dtype = dtype or out.dtype
@@ -92,7 +92,7 @@ class Recorder:
         return out
 
     def elementwise(self, ufunc: np.ufunc, args: Sequence[Any], out: Any = None) -> Any:
-        dtype = next((arg.dtype for arg in args if isinstance(arg, Traced)), np.dtype(np.float64))
+        dtype = next((arg.dtype for arg in args if isinstance(arg, Tracer)), np.dtype(np.float64))
         args = [arg.beside(dtype) if isinstance(arg, Number) else arg for arg in args]
         values = list(map(value_of, args))
         value = ufunc(*values)
@@ -106,7 +106,7 @@ class Recorder:
         self.library.write(out, (...,), result)
         return out
 
-    def reduce(self, combine: str, array: Traced, axis: Any, dtype: Any, keepdims: bool) -> Traced:
+    def reduce(self, combine: str, array: Tracer, axis: Any, dtype: Any, keepdims: bool) -> Tracer:
         axis = tuple(range(array.ndim)) if axis is None else axis
         axes = () if axis == () else shapes.axes(axis, array.ndim)
         source = array if dtype is None else array.astype(dtype, copy=False)
@@ -119,7 +119,7 @@ class Recorder:
             return out
         return out.reshape([size for dim, size in enumerate(array.shape) if dim not in axes]).disowned()
 
-    def call(self, function: Callable[..., Any], *args: Any) -> Traced:
+    def call(self, function: Callable[..., Any], *args: Any) -> Tracer:
         """Leave the work to NumPy, at each replay."""
         out, needed = self.result(function(*map(value_of, args)), *args)
         if needed:
@@ -128,7 +128,7 @@ class Recorder:
             self.add(Step("call", out.place, arrays, function=functools.partial(_filled_in, function, fixed)))
         return out
 
-    def checked(self, scalar: Traced) -> Any:
+    def checked(self, scalar: Tracer) -> Any:
         """The value of `scalar`. A replay in which it is different stops."""
         if self.is_variable(scalar):
             self.add(Step("check", None, [scalar.place, self.operand(scalar.value.item(), (), scalar.dtype)]))
@@ -137,7 +137,7 @@ class Recorder:
     def make_variable(self, buffer: Buffer, is_overwritten: bool) -> None:
         """Let a buffer that has been constant be written at each replay, starting from its values now."""
         if buffer.kind == "constant":
-            whole = Traced(self, buffer, self.values[buffer])
+            whole = Tracer(self, buffer, self.values[buffer])
             if not is_overwritten and buffer not in self.blank:
                 self.add(Step("copy", whole.place, [self.operand(whole, whole.shape)], buffer.dtype))
             buffer.kind = "temporary"

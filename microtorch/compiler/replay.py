@@ -11,8 +11,7 @@ from microtorch.compiler.dry_run import DryRun
 from microtorch.compiler.inputs import Inputs
 from microtorch.compiler.results import Results
 from microtorch.compiler.simplify import simplified
-from microtorch.engine.grad_mode import is_recording
-from microtorch.engine.op import watchers
+from microtorch.engine.graph import this_thread
 
 if TYPE_CHECKING:
     from microtorch.compiler.linking import Executable
@@ -42,8 +41,8 @@ class Variant:
 
     def _guard_settings(self) -> None:
         guards, constant = self.guards, self.guards.constant
-        guards.require(f"{constant(is_recording)}() is {is_recording()}", "the gradient mode")
-        guards.require(f"not {constant(watchers)}", "detect_anomaly")
+        guards.require(f"{constant(this_thread)}.recording is {this_thread.recording}", "the gradient mode")
+        guards.require(f"not {constant(this_thread)}.interceptor", "detect_anomaly")
         guards.require_same(f"{constant(dtypes)}._default_float", dtypes.get_default_dtype(), "the default dtype")
 
     def build(self) -> None:

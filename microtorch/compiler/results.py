@@ -9,10 +9,12 @@ import numpy as np
 from microtorch.arrays import dtypes
 from microtorch.compiler.dry_run import DryRun
 from microtorch.compiler.program import Buffer, Refusal, View
-from microtorch.compiler.proxies import Number, Traced
-from microtorch.engine.graph import Node, Op
-from microtorch.engine.tensor_base import wrap
+from microtorch.compiler.proxies import Number, Tracer
+from microtorch.engine.graph import Node
+from microtorch.engine.op import Op
+from microtorch.engine.tensor import wrap
 from microtorch.tensors import Tensor
+from microtorch.tensors.interchange import attributes
 
 _PLAIN = (type(None), bool, int, float, str, dtypes.dtype)
 
@@ -64,7 +66,7 @@ class Results:
             raise Refusal(
                 "its result still has a graph, for a backward pass outside it: compile the whole training step instead"
             )
-        if type(tensor) is not Tensor or vars(tensor) or tensor._grad is not None:
+        if type(tensor) is not Tensor or attributes(tensor) or tensor._grad is not None:
             raise Refusal("it returns a new tensor that has a gradient, attributes or a class of its own")
         name = self._tensors[id(tensor)] = f"t{len(self._tensors)}"
         if node is None:
@@ -73,7 +75,7 @@ class Results:
             self.lines.append(f"{name} = {constant(_with_spent_graph)}({array}, {constant(node.op)})")
         return name
 
-    def _new_array(self, traced: Traced) -> str:
+    def _new_array(self, traced: Tracer) -> str:
         """The same view of a copy of its buffer, which the next call will not overwrite."""
         buffer, recorder, constant = traced.buffer, self.trace.recorder, self.guards.constant
         if buffer.kind == "input" or buffer in recorder.borrowed:
@@ -99,14 +101,13 @@ def _is_spent(node: Node) -> bool:
     """Whether a backward pass from `node` would come to a part that an earlier one has freed."""
     unexplored, seen = [node], {node}
     while unexplored:
-        if (edges := unexplored.pop().edges) is None:
+        if (node := unexplored.pop()).saved is None:
             return True
-        unexplored += {edge[0] for edge in edges} - seen
-        seen.update(edge[0] for edge in edges)
+        parents = {parent for parent in node.parents if parent is not None} - seen
+        unexplored += parents
+        seen |= parents
     return False
 
 
 def _with_spent_graph(array: np.ndarray, op: Op) -> Tensor:
-    node = Node(op, array)
-    node.edges = None
-    return wrap(array, node)
+    return wrap(array, Node(op, (), None, array))

@@ -11,7 +11,7 @@ import numpy as np
 from microtorch.arrays import dtypes
 from microtorch.arrays.shapes import Size
 from microtorch.distributions.distribution import SCALAR, Distribution
-from microtorch.engine.grad_mode import enable_grad
+from microtorch.extensions.grad_mode import enable_grad
 from microtorch.ops import broadcast_tensors
 from microtorch.tensors import Tensor
 

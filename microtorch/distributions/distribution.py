@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from microtorch.arrays import Array
 from microtorch.arrays.shapes import Size
-from microtorch.engine.grad_mode import no_grad
+from microtorch.extensions.grad_mode import no_grad
 from microtorch.tensors import Tensor
 
 SCALAR = Size()

@@ -8,11 +8,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from microtorch.arrays import dtypes
-from microtorch.creation import tensor
 from microtorch.distributions.distribution import SCALAR, Distribution
 from microtorch.ops import broadcast_tensors
 from microtorch.random import randn
 from microtorch.tensors import Tensor
+from microtorch.tensors.creation import tensor
 
 _LOG_ROOT_TWO_PI = math.log(2 * math.pi) / 2
 

@@ -1,12 +1,10 @@
-"""The autograd engine. Read it in this order, with docs/tour.md beside it:
+"""All of reverse-mode autograd. Read it in this order, with docs/tour.md beside it:
 
-tensor_base.py    a tensor: an array, and the node that made it
-graph.py          nodes and edges: what is remembered of a computation
-op.py             `@op`: run a function on arrays, and record a node for it
-backward.py       walk the nodes from newest to oldest, applying the chain rule
-differentiate.py  start that walk, and put the results in `.grad`
-versions.py       notice when a saved value has been overwritten
-higher_order.py   the same walk on tensors, for second derivatives
+tensor.py    a tensor: an array, the node that made it, and its gradient
+graph.py     a node: what is remembered of one step of a computation
+op.py        an op: a function on arrays with its derivative, and `apply`, which runs and records it
+backward.py  the backward pass: the chain rule, node by node
+versions.py  noticing that a saved value has been overwritten
 
-That is all of autograd. The other files add what PyTorch programs expect besides.
+It works alone. What PyTorch programs expect besides is in ../extensions, which attaches at the points marked "seam".
 """

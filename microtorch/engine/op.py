@@ -1,4 +1,4 @@
-"""`@op` turns a function on arrays, and its derivative, into a function on tensors.
+"""An op is a function on arrays, together with its derivative. `@op` makes it a function on tensors.
 
 >>> import numpy as np, microtorch
 >>> @op(input=lambda grad, out: grad * out)
@@ -7,94 +7,158 @@
 >>> exp(microtorch.zeros(2, requires_grad=True))
 tensor([1., 1.], grad_fn=<ExpBackward0>)
 
-There is one rule for each input. It gets `grad`, the gradient of the result, and returns that input's gradient.
-Its other parameters name what it needs, and only that is saved: any argument of the op, `out` for the result, or
-`input_shape` for the shape of the rule's own input. A tensor argument that has no gradient gets None for a rule.
+There is one rule for each input. It turns `grad`, the gradient of the result, into the gradient of that input. That is
+a vector-Jacobian product, or VJP, and the Jacobian itself is never built.
 
-Called from a rule, or from another op, an op takes and returns plain arrays. A rule written with operators and ops
-therefore works on arrays, which is quick, and also on tensors, which records it and so gives higher derivatives.
+A rule's other parameters name what it needs, and no other array is saved: any argument of the op, `out` for the result,
+or `input_shape` for the shape of the rule's own input. A tensor argument that has no gradient gets None for a rule.
 """
 
 from __future__ import annotations
 
 import functools
+import operator
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, ParamSpec
+from typing import Any, TypeAlias
 
 from numpy import asarray, generic, ndarray
 
 from microtorch.arrays import Array, errors
-from microtorch.arrays.quiet import on_arrays, quiet
-from microtorch.engine import arguments, views
-from microtorch.engine.grad_mode import is_recording
-from microtorch.engine.graph import Node, Op
-from microtorch.engine.tensor_base import TensorBase, wrap
+from microtorch.arrays.array_mode import array_mode, in_array_mode
+from microtorch.arrays.dtypes import NUMBERS
+from microtorch.engine.graph import Node, this_thread
+from microtorch.engine.tensor import TensorBase, wrap
 
-if TYPE_CHECKING:
-    from microtorch.tensors import Tensor
-
-P = ParamSpec("P")
-watchers: list[Callable[..., None]] = []  # told of each op that runs; empty unless detect_anomaly is on
+Parents: TypeAlias = Sequence[Node | None]
 
 
-def op(**rules: Callable[..., Array] | None) -> Callable[[Callable[P, Array]], Callable[P, Tensor]]:
-    """Declare a function on arrays to be an op, giving a derivative rule for each differentiable input."""
+def apply(op: Op, args: Sequence[Any]) -> Any:
+    """Compute `op(*args)`, and remember how. Everything that can be differentiated comes through here."""
+    if this_thread.interceptor is not None:
+        return this_thread.interceptor(op, args)
+    values, parents = op.unwrap(args)
+    out = op.run(values)
+    return op.record(args, values, parents, out)
 
-    def declare(forward: Callable[..., Array]) -> Callable[..., Tensor]:
-        this = arguments.describe(forward, rules)
-        arity, bind = len(arguments.names(forward)), arguments.binder(forward)
+
+class Op:
+    """A kind of computation. Seam: views, writes, joint ops and `Function` are subclasses that change a step or two."""
+
+    def __init__(self, forward: Callable[..., Any], rules: dict[str, Any], printed: Any = None) -> None:
+        self.forward, self.name, self.printed = forward, forward.__name__.strip("_"), printed
+        self.parameters = _parameters(forward)
+        offered = [*self.parameters, "out", "input_shape"]
+        self.rules = [Rule(input, function, offered) for input, function in rules.items() if function is not None]
+        # Where only shapes and settings are saved there is nothing to free, and backward() may come by again.
+        self.saves_values = any(name == "out" or name in rules for rule in self.rules for name in rule.names)
+
+    def unwrap(self, args: Sequence[Any]) -> tuple[list[Any], Parents]:
+        """The arguments with arrays in place of tensors, and the node of each argument that has one."""
+        values, parents, on_gpu = [], [], False
+        for arg in args:
+            if isinstance(arg, TensorBase):
+                values.append(arg._array)
+                parents.append(arg._current_node())
+                on_gpu = on_gpu or type(arg._array) is not ndarray
+            else:
+                values.append(arg if type(arg) in _PLAIN else _plain(self.name, arg))
+                parents.append(None)
+        if on_gpu and ndarray in map(type, values):
+            return self.unwrap([arg._beside_gpu(self.name) if isinstance(arg, TensorBase) else arg for arg in args])
+        return values, parents
+
+    def run(self, values: list[Any]) -> Any:
+        """The result, computed on arrays."""
+        try:
+            out = array_mode().run(self.forward, *values)
+        except Exception as error:
+            raise errors.explain(self.name, values, error) from error.__cause__
+        return asarray(out) if isinstance(out, generic) else out  # NumPy gives a scalar for a 0-d result
+
+    def record(self, args: Sequence[Any], values: list[Any], parents: Parents, out: Any) -> Any:
+        """The result as a tensor. It gets a node if a gradient can flow from it to an input that wants one."""
+        if this_thread.recording and out.dtype.kind == "f" and (saved := self.save([*values, out], parents)):
+            return wrap(out, Node(self, parents, saved, out))
+        return wrap(out)
+
+    def save(self, values: list[Any], parents: Parents) -> list[Any] | None:
+        """`values` without the arrays that no rule will read; or None if no rule will run at all."""
+        saved = None
+        for rule in self.rules:
+            if parents[rule.input] is not None:
+                saved = saved or [value if type(value) in NUMBERS else None for value in values]
+                for position in rule.saves:
+                    saved[position] = values[position]
+        return saved
+
+    def vjp(self, grad: Array, saved: Sequence[Any], parents: Parents) -> Sequence[Array]:
+        """Given the gradient of the result, the gradient of each argument that has a parent."""
+        grads = [None] * len(parents)
+        for rule in self.rules:
+            if (parent := parents[rule.input]) is not None:
+                grads[rule.input] = rule.function(grad, *rule.select([*saved, parent.shape]))
+        return grads
+
+    def printed_name(self, node: Node) -> str:
+        """What PyTorch prints for `node`. `printed` is that name or a function for it, if ours is not the same."""
+        if self.printed is None:
+            return self.name.title().replace("_", "") + "Backward0"
+        return self.printed(node) if callable(self.printed) else self.printed
+
+    def as_function(self) -> Callable[..., Any]:
+        """This op as a function on tensors. Called by a rule or by another op, it works on plain arrays instead."""
+        forward, arity = self.forward, len(self.parameters)
+        defaults = dict(zip(reversed(self.parameters), reversed(forward.__defaults__ or ())))
 
         @functools.wraps(forward)
         def call(*args: Any, **kwargs: Any) -> Any:
             if kwargs or len(args) != arity:
-                args = bind(args, kwargs)
-            if on_arrays.get() and not isinstance(args[0], TensorBase):
+                rest, named = self.parameters[len(args) :], defaults | kwargs
+                if len(args) > arity or not kwargs.keys() <= set(rest) <= named.keys():
+                    return forward(*args, **kwargs)  # the call does not fit, and Python will say why
+                args += tuple(map(named.get, rest))
+            if in_array_mode() and not isinstance(args[0], TensorBase):
                 return forward(*args)
-
-            # Compute the result from the arrays inside the tensors.
-            values, inputs = unwrap(this, args)
-            try:
-                out = quiet().run(forward, *values)
-            except Exception as error:
-                raise errors.explain(this.name, values, error) from error.__cause__
-            if type(out) is not ndarray and isinstance(out, generic):
-                out = asarray(out)  # NumPy gives a scalar for a 0-d result
-            result = wrap(out)
-            if out.base is not None or out is values[0]:
-                views.link_if_view(result, args)
-
-            # Give it a node, with an edge to each input that requires a gradient.
-            if is_recording():
-                edges = []
-                values += out, None
-                for position, rule, pick, needs_shape in this.rules:
-                    if (parent := inputs[position]) is not None:
-                        if needs_shape:
-                            values[-1] = parent.shape
-                        edges.append((parent, rule, pick(values)))
-                if edges and out.dtype.kind == "f":
-                    result._node = Node(this, out, edges, inputs)
-            if watchers:
-                watchers[-1](this, values[:arity], [result])
-            return result
+            return apply(self, args)
 
         return call
 
-    return declare
+
+class Rule:
+    """The VJP for one input of an op. The names of its parameters say what it is to be given."""
+
+    def __init__(self, input: str, function: Callable[..., Array], offered: list[str]) -> None:
+        self.function, self.names = function, _parameters(function)[1:]  # the first is `grad`
+        if unknown := [name for name in (input, *self.names) if name not in offered]:
+            raise TypeError(f"the rule for {input} names {unknown}, but can only name {offered}")
+        self.input = offered.index(input)
+        self.saves = [offered.index(name) for name in self.names if name != "input_shape"]
+        self.select = _selector([offered.index(name) for name in self.names])
 
 
-def unwrap(op: Op, args: Sequence[Any]) -> tuple[list[Any], list[Node | None]]:
-    """The arguments with arrays in place of tensors, and the node of each argument that has one."""
-    values, inputs, on_gpu = [], [], False
-    for arg in args:
-        if isinstance(arg, TensorBase):
-            values.append(array := arg._array)
-            inputs.append(arg._node if arg._base is None else views.catch_up(arg))
-            if type(array) is not ndarray:
-                on_gpu = True
-        else:
-            values.append(arg if type(arg) in arguments.PLAIN else arguments.plain(op.name, arg))
-            inputs.append(None)
-    if on_gpu and ndarray in map(type, values):
-        return unwrap(op, arguments.all_on_gpu(op.name, args))
-    return values, inputs
+def op(printed: Any = None, /, **rules: Callable[..., Array] | None) -> Callable[[Any], Callable[..., Any]]:
+    """Declare a function on arrays to be an op, giving a rule for each differentiable input."""
+    return lambda forward: Op(forward, rules, printed).as_function()
+
+
+def _parameters(function: Callable[..., Any]) -> tuple[str, ...]:
+    return function.__code__.co_varnames[: function.__code__.co_argcount]
+
+
+def _selector(positions: list[int]) -> Callable[[Sequence[Any]], Sequence[Any]]:
+    """A quick way to get `[values[position] for position in positions]`."""
+    if len(positions) > 1:
+        return operator.itemgetter(*positions)
+    return operator.itemgetter(slice(positions[0], positions[0] + 1) if positions else slice(0))
+
+
+_PLAIN = NUMBERS | {str, tuple, type(None)}
+
+
+def _plain(op_name: str, value: Any) -> Any:
+    """An argument that is not a tensor. A NumPy scalar counts as a Python number, so it never widens a dtype."""
+    if isinstance(value, generic):
+        return value.item()
+    if hasattr(value, "__array__"):
+        raise errors.not_a_tensor(op_name, value)
+    return value

@@ -8,11 +8,10 @@ of the node. The stamp belongs to the memory, so it is shared by all the tensors
 from __future__ import annotations
 
 import weakref
-from collections.abc import Sequence
 from typing import Any
 
 from microtorch.arrays import Array, memory
-from microtorch.engine.graph import Edge, Node, tick
+from microtorch.engine.graph import Node, tick
 
 
 class _Version(weakref.ref[Array]):
@@ -51,14 +50,13 @@ def changed_since(node: Node, value: Any) -> bool:
     return version is not None and version.time > node.time
 
 
-def require_unchanged(node: Node, edges: Sequence[Edge]) -> None:
-    """Raise if an array that `edges` saved has been overwritten."""
-    for _, _, saved in edges:
-        for value in saved:
-            # Most arrays own their memory and have never been written, which is quick to see.
-            if (id(value) in _versions or getattr(value, "base", None) is not None) and changed_since(node, value):
-                raise RuntimeError(
-                    "one of the variables needed for gradient computation has been modified by an inplace operation: "
-                    f"a {value.dtype} tensor of shape {list(value.shape)} that {node.name()} saved. Write `x = x + y` "
-                    "instead of `x += y`, or change a .clone()"
-                )
+def require_unchanged(node: Node) -> None:
+    """Raise if an array that `node` saved has been overwritten."""
+    for value in node.saved:
+        # Most arrays own their memory and have never been written, which is quick to see.
+        if (id(value) in _versions or getattr(value, "base", None) is not None) and changed_since(node, value):
+            raise RuntimeError(
+                "one of the variables needed for gradient computation has been modified by an inplace operation: "
+                f"a {value.dtype} tensor of shape {list(value.shape)} that {node.name()} saved. Write `x = x + y` "
+                "instead of `x += y`, or change a .clone()"
+            )

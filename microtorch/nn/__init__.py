@@ -1,6 +1,6 @@
 """Layers, losses and the `Module` that they are built on."""
 
-from microtorch import unsupported as _unsupported
+from microtorch.compat import unsupported as _unsupported
 from microtorch.nn import functional as functional
 from microtorch.nn import init as init
 from microtorch.nn import parallel as parallel

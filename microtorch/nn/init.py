@@ -9,11 +9,11 @@ from collections.abc import Callable
 
 import numpy as np
 
-from microtorch import unsupported as _unsupported
-from microtorch.creation import eye, from_numpy
-from microtorch.engine.grad_mode import no_grad
+from microtorch.compat import unsupported as _unsupported
+from microtorch.extensions.grad_mode import no_grad
 from microtorch.random import Source, randn
 from microtorch.tensors import Tensor
+from microtorch.tensors.creation import eye, from_numpy
 
 __all__ = [
     "zeros_", "ones_", "constant_", "eye_", "uniform_", "normal_", "trunc_normal_", "calculate_gain",

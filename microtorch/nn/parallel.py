@@ -14,17 +14,15 @@ import numpy as np
 
 from microtorch import distributed
 from microtorch.arrays import Array, devices, kernels
-from microtorch.creation import from_numpy
-from microtorch.engine import joint
-from microtorch.engine.backward import BackwardPass
-from microtorch.engine.grad_mode import is_grad_enabled
-from microtorch.engine.graph import Node, Op
-from microtorch.engine.higher_order import RecordedPass
+from microtorch.arrays.array_mode import in_array_mode
+from microtorch.engine.op import Op, Parents
+from microtorch.extensions import hooks, outputs
+from microtorch.extensions.grad_mode import is_grad_enabled
 from microtorch.nn.modules.module import Module
 from microtorch.tensors import Tensor
+from microtorch.tensors.creation import from_numpy
 
 __all__ = ["DistributedDataParallel"]
-_AVERAGE = Op("all_reduce")
 _model_numbers = itertools.count(1)  # ranks wrap their models together, so they number them alike
 
 
@@ -55,8 +53,10 @@ class DistributedDataParallel(Module):
             _copy_from_first_rank(list(self.module.buffers()))
         # For this call, one node stands between the model and all its parameters. It is older than anything that
         # the model computes, so the backward pass comes to it last, with every gradient complete.
-        leaves = [parameter._node for parameter in parameters]
-        joint.attach(_AVERAGE, parameters, True, leaves, _average(parameters, self._purpose), ())
+        leaves, arrays = [one._node for one in parameters], [one._array for one in parameters]
+        node = outputs.node_of_all(_AVERAGE, leaves, [(self._purpose, arrays)])
+        for position, (parameter, array) in enumerate(zip(parameters, arrays)):
+            parameter._node = outputs.node_of_one(node, position, array)
         try:
             return self.module(*inputs, **kwargs)
         finally:
@@ -64,24 +64,30 @@ class DistributedDataParallel(Module):
                 parameter._node = leaf
 
 
-def _average(parameters: Sequence[Tensor], purpose: str) -> Any:
-    arrays = [parameter._array for parameter in parameters]
+class _Average(Op):
+    """Leaves the parameters as they are, and averages their gradients over the ranks."""
 
-    def rule(node: Node, grads: list[Array], needed: list[bool], saved: Any, flow: BackwardPass) -> list[Array]:
-        if isinstance(flow, RecordedPass):
+    def vjp(self, grad: Array, saved: Sequence[Any], parents: Parents) -> Sequence[Array]:
+        if not in_array_mode():
             raise RuntimeError("gradients that are averaged over ranks cannot be recorded with create_graph=True")
+        ((purpose, arrays),) = saved
         # One message holds every gradient, and says which parameters this rank used at all.
-        parts = [kernels.full(array, array.shape, 0) if grad is None else grad for grad, array in zip(grads, arrays)]
-        used = np.array([grad is not None for grad in grads], np.float32)
+        parts = [grad[at] if at in grad else kernels.full(array, array.shape, 0) for at, array in enumerate(arrays)]
+        used = np.array([at in grad for at in range(len(arrays))], np.float32)
         message = np.concatenate([*map(devices.to_host, parts), used], axis=None)
-        flow.call_user(lambda: distributed.all_reduce_as(purpose, from_numpy(message), distributed.ReduceOp.AVG))
+        hooks.call_user(lambda: distributed.all_reduce_as(purpose, from_numpy(message), distributed.ReduceOp.AVG))
         *means, used = np.split(message, np.cumsum([array.size for array in arrays]))
         return [
             devices.move(mean.reshape(array.shape), devices.library_of(array)) if by_any_rank else None
             for mean, array, by_any_rank in zip(means, arrays, used)
         ]
 
-    return rule
+
+def _all_reduce(*parameters: Array) -> tuple[Array, ...]:
+    return parameters
+
+
+_AVERAGE = _Average(_all_reduce, {})
 
 
 def _copy_from_first_rank(tensors: Sequence[Tensor]) -> None:

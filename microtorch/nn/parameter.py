@@ -5,9 +5,9 @@ from __future__ import annotations
 from typing import Self
 
 from microtorch.arrays import errors
-from microtorch.creation import empty
-from microtorch.engine.tensor_base import wrap
+from microtorch.engine.tensor import wrap
 from microtorch.tensors import Tensor
+from microtorch.tensors.creation import empty
 
 
 class Parameter(Tensor):
@@ -20,7 +20,7 @@ class Parameter(Tensor):
         source = empty(0) if data is None else data
         if not isinstance(source, Tensor):
             raise errors.not_a_tensor("Parameter", source)
-        return wrap(source._array, cls=cls).requires_grad_(requires_grad)  # type: ignore[return-value]
+        return wrap(source._array, cls=cls).requires_grad_(requires_grad)
 
     def __repr__(self) -> str:
         return f"Parameter containing:\n{super().__repr__()}"

@@ -9,8 +9,8 @@ import numpy as np
 
 from microtorch.arrays import Array, dtypes, kernels
 from microtorch.arrays.dtypes import NUMBERS, promote, promote_floating
-from microtorch.engine.op import op
-from microtorch.engine.tensor_base import TensorBase
+from microtorch.engine.tensor import TensorBase
+from microtorch.extensions.declaring import op
 from microtorch.ops.conversion import in_float32
 from microtorch.ops.elementwise import log, reciprocal
 from microtorch.ops.selection import where, zero_unless
@@ -43,7 +43,7 @@ def _sub(input: Array, other: Array) -> Array:
     return input - other
 
 
-@op(other=lambda grad: grad, input=lambda grad: -grad)
+@op("RsubBackward1", other=lambda grad: grad, input=lambda grad: -grad)
 def rsub(other: Array, input: Array) -> Array:
     """`other - input`, which PyTorch counts as an op of its own."""
     return _sub(other, input)
@@ -57,6 +57,7 @@ def neg(input: Array) -> Array:
 
 
 @op(
+    "DivBackward0",
     input=lambda grad, other: true_divide(grad, other),
     other=lambda grad, input, other: -grad * (true_divide(input, other) / other),
 )
@@ -73,7 +74,7 @@ def floor_divide(input: Array, other: Array) -> Array:
     return kernels.floor_divide(input, _nonzero_if_integer(other))
 
 
-@op(input=lambda grad: zero_unless(grad, False), other=lambda grad: zero_unless(grad, False))
+@op("DivBackward2", input=lambda grad: zero_unless(grad, False), other=lambda grad: zero_unless(grad, False))
 def _trunc_divide(input: Array, other: Array) -> Array:
     if dtypes.result_type(input, other).kind == "f":
         return np.trunc(true_divide(input, other))
@@ -198,7 +199,7 @@ def addcdiv(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: float = 1
     return add(input, true_divide(tensor1, tensor2), alpha=value)
 
 
-@op(input=lambda grad, factor: grad * factor)  # unlike mul, it leaves a graph that can be walked again
+@op("MulBackward0", input=lambda grad, factor: grad * factor)  # unlike mul, it leaves a graph that can be walked again
 def _scale(input: Array, factor: float) -> Array:
     return kernels.multiply(input, factor)
 

@@ -8,8 +8,7 @@ import numpy as np
 
 from microtorch.arrays import Array, dtypes
 from microtorch.arrays.dtypes import promote
-from microtorch.engine.arguments import composite
-from microtorch.engine.op import op
+from microtorch.extensions.declaring import composite, op
 
 if TYPE_CHECKING:
     from microtorch.tensors import Tensor

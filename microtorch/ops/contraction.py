@@ -7,8 +7,8 @@ import re
 from typing import TYPE_CHECKING, Any
 
 from microtorch.arrays import errors, memory
-from microtorch.engine.tensor_base import TensorBase
-from microtorch.engine.views import not_a_view
+from microtorch.engine.tensor import TensorBase
+from microtorch.extensions.views import not_a_view
 
 if TYPE_CHECKING:
     from microtorch.tensors import Tensor

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any, cast
 import numpy as np
 
 from microtorch.arrays import devices, dtypes
-from microtorch.engine import adjoints
-from microtorch.engine.arguments import F, array_of
-from microtorch.engine.tensor_base import TensorBase
+from microtorch.engine.tensor import TensorBase
+from microtorch.extensions import adjoints
+from microtorch.extensions.declaring import F, array_of
 
 if TYPE_CHECKING:
     from microtorch.tensors import Tensor

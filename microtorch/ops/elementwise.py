@@ -8,7 +8,7 @@ import numpy as np
 
 from microtorch.arrays import Array, kernels, special
 from microtorch.arrays.dtypes import floating, require_floating
-from microtorch.engine.op import op
+from microtorch.extensions.declaring import op
 from microtorch.ops.selection import zero_unless
 
 __all__ = [

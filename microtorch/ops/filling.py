@@ -6,8 +6,8 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 from microtorch.arrays import errors, memory, shapes
-from microtorch.engine.inplace import EVERYTHING, assign
-from microtorch.engine.tensor_base import TensorBase
+from microtorch.engine.tensor import TensorBase
+from microtorch.extensions.inplace import EVERYTHING, assign
 from microtorch.ops.indexing import setitem
 
 if TYPE_CHECKING:
@@ -61,7 +61,7 @@ def replace_data(tensor: Tensor, data: Any) -> None:
     leaf = node or tensor._frozen_leaf
     if not same_kind and leaf is not None:
         # Gradients from graphs built before now would not fit, so they must not arrive.
-        leaf.keeper = tensor._node = tensor._frozen_leaf = None
+        leaf.tensor = tensor._node = tensor._frozen_leaf = None
         tensor.requires_grad = node is not None
         if tensor._node is not None:
             tensor._node.hooks = leaf.hooks

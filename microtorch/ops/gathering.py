@@ -6,13 +6,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from microtorch.arrays import Array, devices, dtypes, kernels, shapes
-from microtorch.engine import adjoints, inplace
-from microtorch.engine.arguments import array_of, composite
-from microtorch.engine.graph import Patch
-from microtorch.engine.op import op
-from microtorch.engine.tensor_base import TensorBase
-from microtorch.engine.views import not_a_view
+from microtorch.arrays import Array, Shape, devices, dtypes, kernels, shapes
+from microtorch.engine.tensor import TensorBase
+from microtorch.extensions import adjoints, inplace, sparse
+from microtorch.extensions.declaring import array_of, composite, op
+from microtorch.extensions.sparse import SparseGradient
+from microtorch.extensions.views import not_a_view, view_op
 from microtorch.ops.indexing import apart_from
 
 if TYPE_CHECKING:
@@ -33,7 +32,11 @@ def positions(index: Array, dim: int) -> tuple[Array, ...]:
     )
 
 
-@op(input=lambda grad, dim, index: Patch(grad, positions(array_of(index), dim)), index=None)
+def _gather_gradient(grad: Array, dim: int, index: Array, input_shape: Shape) -> SparseGradient:
+    return SparseGradient(grad, positions(array_of(index), dim), input_shape)
+
+
+@op("GatherBackward0", input=_gather_gradient, index=None)
 def take_along(input: Array, dim: int, index: Array) -> Array:
     """`gather` for indices that are known to be valid."""
     if type(input) is np.ndarray and index.size > 4096 and input.flags.c_contiguous:
@@ -77,7 +80,7 @@ def scatter_add(input: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
     if input.ndim == 0 or index.ndim == 0:
         return not_a_view(scatter_add(_vector(input), dim, _vector(index), _vector(src)).reshape(input.shape))
     where = positions(index._array.copy(), _checked_dim("scatter_add", input, dim, index))
-    return input + adjoints.place(_source("scatter_add", input, index, src), where, input._array.shape)
+    return input + sparse.place(_source("scatter_add", input, index, src), where, input._array.shape)
 
 
 @composite
@@ -85,7 +88,7 @@ def index_select(input: Tensor, dim: int, index: Tensor) -> Tensor:
     """The entries along `dim` that the vector `index` names."""
     if input.ndim == 0:
         return not_a_view(index_select(input[None], dim, index).reshape(()))
-    return adjoints.pick(input, _whole_entries("index_select", input, dim, index, IndexError))
+    return sparse.take(input, _whole_entries("index_select", input, dim, index, IndexError))
 
 
 @composite
@@ -101,7 +104,7 @@ def index_add(input: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: 
         raise RuntimeError(f"index_add needs a source of shape {expected}, not {list(source.shape)}")
     if source.device != input.device:
         raise devices.mismatch("index_add")
-    return input.add(adjoints.place(source, where, input._array.shape), alpha=alpha)
+    return input.add(sparse.place(source, where, input._array.shape), alpha=alpha)
 
 
 @composite
@@ -136,12 +139,12 @@ def repeat_interleave(
     return input[shapes.along(dim, np.arange(size).repeat(counts))]
 
 
-def _onto_diagonal(grad: Array, offset: int, input_shape: tuple[int, ...]) -> Patch:
+def _onto_diagonal(grad: Array, offset: int, input_shape: Shape) -> SparseGradient:
     steps = devices.library_of(array_of(grad)).arange(grad.shape[-1])
-    return Patch(grad, (..., steps + max(-offset, 0), steps + max(offset, 0)))
+    return SparseGradient(grad, (..., steps + max(-offset, 0), steps + max(offset, 0)), input_shape)
 
 
-@op(input=_onto_diagonal)
+@view_op(input=_onto_diagonal)
 def _diagonal(input: Array, offset: int) -> Array:
     return kernels.writeable_like(input.diagonal(offset, input.ndim - 2, input.ndim - 1), input)
 
@@ -160,7 +163,7 @@ def diag(input: Tensor, diagonal: int = 0) -> Tensor:
     if input.ndim != 1:
         raise RuntimeError(f"diag needs a vector or a matrix, not shape {list(input.shape)}")
     shape = (len(input) + abs(diagonal),) * 2
-    return adjoints.place(input, _onto_diagonal(input, diagonal, shape).index[1:], shape)
+    return sparse.place(input, _onto_diagonal(input, diagonal, shape).index[1:], shape)
 
 
 @composite

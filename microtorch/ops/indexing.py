@@ -8,19 +8,23 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from microtorch.arrays import Array, devices, dtypes, kernels
-from microtorch.engine import adjoints, inplace
-from microtorch.engine.graph import Patch
-from microtorch.engine.op import op
-from microtorch.engine.tensor_base import TensorBase, wrap
+from microtorch.engine.graph import Node
+from microtorch.engine.tensor import TensorBase, wrap
+from microtorch.extensions import inplace, sparse
+from microtorch.extensions.sparse import Index, SparseGradient
+from microtorch.extensions.views import view_op
 from microtorch.ops.selection import masked_fill
 
 if TYPE_CHECKING:
     from microtorch.tensors import Tensor
 
-Index = tuple[Any, ...]
+
+def _subview_name(node: Node) -> str:
+    drops_a_dimension = any(len(node.shape) < len(parent.shape) for parent in node.parents if parent)
+    return "SelectBackward0" if drops_a_dimension else "SliceBackward0"
 
 
-@op(input=lambda grad, index: Patch(grad, index))
+@view_op(_subview_name, input=lambda grad, index, input_shape: SparseGradient(grad, index, input_shape))
 def subview(input: Array, index: Index) -> Array:
     """The view `input[index]`, for a NumPy index of ints, slices, None and one `...`."""
     return input[index]
@@ -31,7 +35,7 @@ def getitem(input: Tensor, index: Any) -> Tensor:
     basic, advanced = _translate(input, index)
     if basic is not None:
         input = subview(input, basic)
-    return input if advanced is None else adjoints.pick(input, _counted(input, advanced))
+    return input if advanced is None else sparse.take(input, _counted(input, advanced))
 
 
 def setitem(target: Tensor, index: Any, value: Any) -> None:

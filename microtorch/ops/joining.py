@@ -11,10 +11,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from microtorch.arrays import Array, dtypes, errors, kernels, shapes
-from microtorch.arrays.quiet import on_arrays
-from microtorch.engine.arguments import composite
-from microtorch.engine.joint import Backward, linear_joint
-from microtorch.engine.tensor_base import TensorBase
+from microtorch.arrays.array_mode import in_array_mode
+from microtorch.engine.tensor import TensorBase
+from microtorch.extensions.declaring import composite
+from microtorch.extensions.joint import Backward, joint
 from microtorch.ops.indexing import subview
 
 if TYPE_CHECKING:
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 __all__ = ["cat", "stack", "hstack", "vstack", "narrow", "select", "split", "chunk", "unbind"]
 
 
-@linear_joint
+@joint(saves_values=False)
 def _cat(dim: int, *arrays: Array) -> tuple[Array, Backward]:
     ends = list(itertools.accumulate([array.shape[dim] for array in arrays], initial=0))
 
@@ -33,7 +33,7 @@ def _cat(dim: int, *arrays: Array) -> tuple[Array, Backward]:
     return _concatenate(arrays, dim), backward
 
 
-@linear_joint
+@joint(saves_values=False)
 def _stack(dim: int, *arrays: Array) -> tuple[Array, Backward]:
     count = len(arrays)
 
@@ -154,7 +154,7 @@ def _dimension(name: str, input: Tensor, dim: int, error: type[Exception] = Runt
 
 def _are_arrays(tensors: Sequence[Array]) -> bool:
     """Whether this is a call from a rule or another op, whose arguments are known to fit."""
-    return on_arrays.get() and not isinstance(tensors[0], TensorBase)
+    return in_array_mode() and not isinstance(tensors[0], TensorBase)
 
 
 def _shapes_of(name: str, tensors: Sequence[Array], if_empty: type[Exception]) -> list[tuple[int, ...]]:

@@ -8,10 +8,9 @@ import numpy as np
 
 from microtorch.arrays import Array, Shape, kernels, shapes
 from microtorch.arrays.shapes import Dims
-from microtorch.engine.arguments import composite
-from microtorch.engine.op import op
-from microtorch.engine.tensor_base import TensorBase
-from microtorch.engine.views import not_a_view
+from microtorch.engine.tensor import TensorBase
+from microtorch.extensions.declaring import composite, op
+from microtorch.extensions.views import not_a_view
 from microtorch.ops.gathering import take_along
 from microtorch.ops.reductions import sum_over, unreduced
 from microtorch.ops.selection import maximum, minimum, zero_unless
@@ -52,12 +51,12 @@ def _shared_among_winners(grad: Array, input: Array, axes: Shape, out: Array) ->
     return zero_unless(unreduced(grad, axes, input.shape) / sum_over(winners, axes, True), winners)
 
 
-@op(input=_shared_among_winners)
+@op("MaxBackward1", input=_shared_among_winners)
 def _amax(input: Array, axes: Shape, keepdim: bool) -> Array:
     return kernels.contiguous(input.max(axis=axes, keepdims=keepdim))
 
 
-@op(input=_shared_among_winners)
+@op("MinBackward1", input=_shared_among_winners)
 def _amin(input: Array, axes: Shape, keepdim: bool) -> Array:
     return kernels.contiguous(input.min(axis=axes, keepdims=keepdim))
 
@@ -122,9 +121,14 @@ def min(input: Tensor, dim: Any = None, keepdim: bool = False, *, other: Tensor 
     return amin(input) if dim is None else Min(*_at(input, dim, argmin(input, dim, True), keepdim))
 
 
-@op()
-def argsort(input: Array, dim: int = -1, descending: bool = False, stable: bool = False) -> Array:
+@composite
+def argsort(input: Tensor, dim: int = -1, descending: bool = False, stable: bool = False) -> Tensor:
     """The indices that sort along `dim`. Equal elements always keep their order."""
+    return _argsort(input, dim, descending)
+
+
+@op()
+def _argsort(input: Array, dim: int, descending: bool) -> Array:
     dim = shapes.axis(dim, input.ndim)
     if input.ndim == 0:
         return input.argmax()
@@ -156,11 +160,11 @@ def topk(input: Tensor, k: int, dim: int = -1, largest: bool = True, sorted: boo
 def _best(input: Array, k: int, dim: int, largest: bool) -> Array:
     size, first = input.shape[dim], shapes.along(dim, slice(k))
     if not 0 < k <= size // 4 or size < 64:
-        return kernels.contiguous(argsort(input, dim, largest)[first])
+        return kernels.contiguous(_argsort(input, dim, largest)[first])
     # Partitioning finds the k without ordering the rest.
     order = kernels.partition_order(input, size - k if largest else k - 1, dim)
     chosen = order[shapes.along(dim, slice(-k, None)) if largest else first]
-    return take_along(chosen, dim, argsort(take_along(input, dim, chosen), dim, largest))
+    return take_along(chosen, dim, _argsort(take_along(input, dim, chosen), dim, largest))
 
 
 @op()

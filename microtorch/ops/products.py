@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 from numpy import ndarray
 
 from microtorch.arrays import Array, Shape, dtypes, kernels
-from microtorch.engine.arguments import composite
-from microtorch.engine.op import op
+from microtorch.engine.graph import Node
+from microtorch.extensions.declaring import composite, op
 from microtorch.ops.conversion import in_float32
 from microtorch.ops.shaping import rows, transpose
 
@@ -36,7 +36,11 @@ def _right_gradient(grad: Array, input: Array, input_shape: Shape) -> Array:
     return product(transpose(input, -1, -2), grad)
 
 
-@op(input=_left_gradient, other=_right_gradient)
+def _matmul_name(node: Node) -> str:
+    return ("Dot", "Mv", "Mm", "UnsafeView")[min(len(node.shape), 3)] + "Backward0"
+
+
+@op(_matmul_name, input=_left_gradient, other=_right_gradient)
 def matmul(input: Array, other: Array) -> Array:
     """`input @ other`. A vector acts as a row on the left and a column on the right; leading dimensions broadcast."""
     if not input.ndim or not other.ndim or input.shape[-1] != other.shape[-2 if other.ndim > 1 else 0]:

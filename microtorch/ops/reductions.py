@@ -8,9 +8,8 @@ import numpy as np
 
 from microtorch.arrays import Array, Shape, devices, dtypes, kernels, shapes, sums
 from microtorch.arrays.shapes import Dims
-from microtorch.engine.adjoints import spread
-from microtorch.engine.arguments import array_of, composite
-from microtorch.engine.op import op
+from microtorch.extensions.adjoints import spread
+from microtorch.extensions.declaring import array_of, composite, op
 from microtorch.ops.conversion import in_float32
 from microtorch.ops.elementwise import exp
 from microtorch.ops.joining import cat
@@ -30,7 +29,10 @@ def unreduced(result: Array, axes: Shape, input_shape: Shape) -> Array:
     return result if result.ndim in (0, len(input_shape)) else result.reshape(shapes.kept(input_shape, axes))
 
 
-@op(input=lambda grad, axes, input_shape: spread(unreduced(grad, axes, input_shape), input_shape))
+@op(
+    lambda node: f"SumBackward{int(node.shape != ())}",
+    input=lambda grad, axes, input_shape: spread(unreduced(grad, axes, input_shape), input_shape),
+)
 def sum_over(input: Array, axes: Shape, keepdim: bool) -> Array:
     """`sum`, for dimensions that have been checked and sorted."""
     return sums.total(input, axes, keepdim)
@@ -53,7 +55,7 @@ def _mean_gradient(grad: Array, axes: Shape, input_shape: Shape) -> Array:
 
 
 @in_float32
-@op(input=_mean_gradient)
+@op(lambda node: f"MeanBackward{int(node.shape != ())}", input=_mean_gradient)
 def mean_over(input: Array, axes: Shape, keepdim: bool) -> Array:
     """`mean`, for dimensions that have been checked and sorted."""
     dtypes.require_floating("mean", input)
@@ -212,7 +214,7 @@ def softmax(input: Tensor, dim: int, dtype: dtypes.dtype | None = None) -> Tenso
 
 
 @in_float32
-@op(input=lambda grad, axes, out: grad - exp(out) * kept_sum(grad, axes))
+@op("LogSoftmaxBackward0", input=lambda grad, axes, out: grad - exp(out) * kept_sum(grad, axes))
 def log_softmax_over(input: Array, axes: Shape) -> Array:
     """`log_softmax`, for a dimension that has been checked."""
     shifted = _shifted("log_softmax", input, axes)

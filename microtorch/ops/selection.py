@@ -8,8 +8,7 @@ import numpy as np
 
 from microtorch.arrays import Array, dtypes, kernels
 from microtorch.arrays.dtypes import promote
-from microtorch.engine.arguments import composite
-from microtorch.engine.op import op
+from microtorch.extensions.declaring import composite, op
 from microtorch.ops.compare import nonzero
 
 if TYPE_CHECKING:
@@ -85,6 +84,7 @@ def _within(grad: Array, input: Array, min: Array, max: Array) -> Array:
 
 
 @op(
+    "ClampBackward1",
     input=_within,
     min=lambda grad, input, min, max: zero_unless(grad, (input < min) & (max is None or min < max)),
     max=lambda grad, input, min, max: zero_unless(grad, (input > max) | (min is not None and max < min)),

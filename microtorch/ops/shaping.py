@@ -11,10 +11,9 @@ import numpy as np
 
 from microtorch.arrays import Array, Shape, kernels, memory, shapes
 from microtorch.arrays.shapes import Dims
-from microtorch.engine import adjoints
-from microtorch.engine.arguments import array_of, composite
-from microtorch.engine.op import op
-from microtorch.engine.views import not_a_view
+from microtorch.extensions import adjoints
+from microtorch.extensions.declaring import array_of, composite, op
+from microtorch.extensions.views import not_a_view, view_op
 
 if TYPE_CHECKING:
     from microtorch.tensors import Tensor
@@ -29,7 +28,7 @@ def _shape_back(grad: Array, input_shape: Shape) -> Array:
     return _view(grad, input_shape)
 
 
-@op(input=_shape_back)
+@view_op(input=_shape_back)
 def _view(input: Array, shape: Shape) -> Array:
     try:
         if not shape or min(shape) >= -1:
@@ -77,7 +76,7 @@ def unflatten(input: Tensor, dim: int, sizes: Sequence[int]) -> Tensor:
     return reshape(input, (*input.shape[:dim], *sizes, *input.shape[dim + 1 :]))
 
 
-@op(input=_shape_back)
+@view_op(input=_shape_back)
 def _squeeze(input: Array, dim: Dims) -> Array:
     chosen = () if dim in ((), []) else shapes.axes(dim, input.ndim)
     return input.reshape([size for axis, size in enumerate(input.shape) if size != 1 or axis not in chosen])
@@ -89,13 +88,18 @@ def squeeze(input: Tensor, dim: Dims = None, *more: int) -> Tensor:
     return _squeeze(input, (dim, *more) if more else dim)  # type: ignore[arg-type]
 
 
-@op(input=_shape_back)
-def unsqueeze(input: Array, dim: int) -> Array:
-    """Insert a dimension of size 1."""
+@view_op(input=_shape_back)
+def _unsqueeze(input: Array, dim: int) -> Array:
     return input[shapes.along(shapes.axis(dim, input.ndim + 1), None)]
 
 
-@op(input=lambda grad, dim0, dim1: transpose(grad, dim0, dim1))
+@composite
+def unsqueeze(input: Tensor, dim: int) -> Tensor:
+    """Insert a dimension of size 1."""
+    return _unsqueeze(input, dim)
+
+
+@view_op(input=lambda grad, dim0, dim1: transpose(grad, dim0, dim1))
 def transpose(input: Array, dim0: int, dim1: int) -> Array:
     """Swap two dimensions."""
     first, second = shapes.axis(dim0, input.ndim), shapes.axis(dim1, input.ndim)
@@ -107,7 +111,7 @@ def swapaxes(input: Tensor, axis0: int, axis1: int) -> Tensor:
     return transpose(input, axis0, axis1)
 
 
-@op(input=lambda grad: grad.T)
+@view_op(input=lambda grad: grad.T)
 def t(input: Array) -> Array:
     """Transpose a matrix."""
     if input.ndim > 2:
@@ -115,13 +119,13 @@ def t(input: Array) -> Array:
     return input.T
 
 
-@op(input=lambda grad: grad.T)
+@view_op("PermuteBackward0", input=lambda grad: grad.T)
 def reverse_dims(input: Array) -> Array:
     """A view with the dimensions in reverse order."""
     return input.T
 
 
-@op(input=lambda grad, dims: _permute(grad, tuple(map(dims.index, range(len(dims))))))
+@view_op(input=lambda grad, dims: _permute(grad, tuple(map(dims.index, range(len(dims))))))
 def _permute(input: Array, dims: Shape) -> Array:
     return input.transpose(dims)
 
@@ -148,7 +152,7 @@ def movedim(input: Tensor, source: int | Sequence[int], destination: int | Seque
     return permute(input, order[: input.ndim])
 
 
-@op(input=lambda grad: grad)  # the engine sums it back over the stretched dimensions
+@view_op(input=lambda grad: grad)  # the engine sums it back over the stretched dimensions
 def _expand(input: Array, sizes: Shape) -> Array:
     added = len(sizes) - input.ndim
     shape = tuple(

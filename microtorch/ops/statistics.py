@@ -11,9 +11,8 @@ import numpy as np
 
 from microtorch.arrays import Array, Shape, devices, dtypes, shapes, sums
 from microtorch.arrays.shapes import Dims
-from microtorch.engine.arguments import composite
-from microtorch.engine.op import op
-from microtorch.engine.tensor_base import TensorBase, wrap
+from microtorch.engine.tensor import TensorBase, wrap
+from microtorch.extensions.declaring import composite, op
 from microtorch.ops.arithmetic import pow
 from microtorch.ops.conversion import in_float32
 from microtorch.ops.reductions import sum_over, unreduced

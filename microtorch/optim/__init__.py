@@ -1,6 +1,6 @@
 """Optimizers: rules for changing parameters, given their gradients."""
 
-from microtorch import unsupported as _unsupported
+from microtorch.compat import unsupported as _unsupported
 from microtorch.optim import lr_scheduler as lr_scheduler
 from microtorch.optim.adaptive import *
 from microtorch.optim.lbfgs import LBFGS as LBFGS

@@ -8,9 +8,9 @@ from typing import Any, ClassVar
 import numpy as np
 
 from microtorch.arrays import Array
-from microtorch.creation import tensor
 from microtorch.optim.optimizer import Group, Optimizer, Params, fill_in, learning_rate, require_nonnegative
 from microtorch.optim.packing import Pack, packs_of
+from microtorch.tensors.creation import tensor
 
 __all__ = ["Adam", "AdamW", "RMSprop", "Adadelta"]
 

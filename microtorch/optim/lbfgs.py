@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, ClassVar
 
-from microtorch.engine.grad_mode import enable_grad, no_grad
+from microtorch.extensions.grad_mode import enable_grad, no_grad
 from microtorch.ops import cat
 from microtorch.optim.optimizer import Group, Optimizer, Params, require_nonnegative
 from microtorch.tensors import Tensor

@@ -13,7 +13,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, SupportsFloat
 
-from microtorch import unsupported as _unsupported
+from microtorch.compat import unsupported as _unsupported
 from microtorch.optim.optimizer import Optimizer
 from microtorch.tensors import Tensor
 

@@ -9,8 +9,8 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable
 from typing import Any, ClassVar
 
-from microtorch.arrays.quiet import quiet
-from microtorch.engine.grad_mode import enable_grad
+from microtorch.arrays.array_mode import array_mode
+from microtorch.extensions.grad_mode import enable_grad
 from microtorch.nn.modules.overriding import refuse_overrides
 from microtorch.ops.filling import clear_gradients
 from microtorch.tensors import Tensor
@@ -88,7 +88,7 @@ class Optimizer:
             with enable_grad():
                 loss = closure()
         for group in self.param_groups:
-            quiet().run(self._mt_update, group)
+            array_mode().run(self._mt_update, group)
         return loss
 
     def _mt_update(self, group: Group) -> None:

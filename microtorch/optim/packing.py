@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 
 from microtorch.arrays import Array, dtypes
-from microtorch.creation import tensor, zeros_like
-from microtorch.engine.inplace import edit
-from microtorch.engine.tensor_base import wrap
+from microtorch.engine.tensor import wrap
+from microtorch.extensions.inplace import edit
 from microtorch.tensors import Tensor
+from microtorch.tensors.creation import tensor, zeros_like
 
 State = Mapping[Tensor, dict[str, Any]]
 _LARGEST_PACKED = 8192  # elements; beyond that, the copy into a vector costs more than the calls saved
@@ -62,7 +62,7 @@ class Pack:
 
     def gradients(self) -> Array:
         """The gradients as one vector, not to be changed."""
-        return _joined([param._grad._array for param in self.params])  # type: ignore[union-attr]
+        return _joined([param._grad._array for param in self.params])
 
     def subtract(self, change: Array) -> None:
         """Take each parameter's part of the vector `change` away from it."""

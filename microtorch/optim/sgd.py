@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import Any, ClassVar
 
 from microtorch.arrays import kernels
-from microtorch.engine.inplace import edit
-from microtorch.engine.tensor_base import wrap
+from microtorch.engine.tensor import wrap
+from microtorch.extensions.inplace import edit
 from microtorch.optim.optimizer import Group, Optimizer, Params, fill_in, learning_rate, require_nonnegative
 
 

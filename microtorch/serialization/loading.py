@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from microtorch.engine.tensor_base import wrap
+from microtorch.engine.tensor import wrap
 from microtorch.serialization import (
     allowlist,
     archive,

@@ -8,7 +8,6 @@ import pickle
 from collections import OrderedDict
 from typing import Any
 
-from microtorch import interchange
 from microtorch.arrays import Array, devices
 from microtorch.arrays.shapes import Size
 from microtorch.nn.modules.module import Module
@@ -16,7 +15,7 @@ from microtorch.nn.parameter import Parameter
 from microtorch.random import Generator
 from microtorch.serialization import storages, vocabulary, whole_modules
 from microtorch.serialization.storages import Storage
-from microtorch.tensors import Tensor
+from microtorch.tensors import Tensor, interchange
 
 _TORCH_NAMES = {id(value): name for name, value in vocabulary.TORCH_NAMES.items()}
 

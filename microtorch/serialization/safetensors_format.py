@@ -8,10 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from microtorch import creation
 from microtorch.arrays import devices
 from microtorch.serialization import archive, files, locations, storages
-from microtorch.tensors import Tensor
+from microtorch.tensors import Tensor, creation
 
 SUFFIX = ".safetensors"
 _DTYPES = {"F16", "F32", "F64", "I8", "I16", "I32", "I64", "U8", "BOOL", "BF16"}

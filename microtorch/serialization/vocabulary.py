@@ -10,14 +10,14 @@ from typing import Any
 
 from microtorch.arrays import devices, dtypes, foreign
 from microtorch.arrays.shapes import Size
-from microtorch.engine.tensor_base import wrap
+from microtorch.compat.tensor_types import TensorType
+from microtorch.engine.tensor import wrap
 from microtorch.nn.parameter import Parameter
 from microtorch.nn.utils.rnn import PackedSequence
 from microtorch.ops import ordering, statistics
 from microtorch.random import Generator
 from microtorch.serialization import storages
 from microtorch.serialization.archive import damaged
-from microtorch.tensor_types import TensorType
 from microtorch.tensors import Tensor
 
 

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from microtorch.arrays import devices, dtypes
-from microtorch.creation import tensor
 from microtorch.tensors import Tensor
+from microtorch.tensors.creation import tensor
 
 _TOLERANCES = {dtypes.float16: (1e-3, 1e-5), dtypes.float32: (1.3e-6, 1e-5), dtypes.float64: (1e-7, 1e-7)}
 

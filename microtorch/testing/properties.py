@@ -11,13 +11,13 @@ from typing import Any
 import numpy as np
 
 from microtorch.arrays import dtypes
-from microtorch.autograd.diagnosis import GradcheckError
-from microtorch.autograd.probe import Probe, flat, floating_tensors
-from microtorch.engine.differentiate import grad
+from microtorch.extensions.differentiate import grad
 from microtorch.nn import Module
 from microtorch.random import default_generator
 from microtorch.tensors import Tensor
 from microtorch.testing import strategies
+from microtorch.testing.diagnosis import GradcheckError
+from microtorch.testing.probe import Probe, flat, floating_tensors
 from microtorch.testing.verdict import judge
 
 import hypothesis  # isort: skip  (after `strategies`, which says what to install)

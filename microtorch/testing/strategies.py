@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from microtorch.arrays import Shape, devices, dtypes
-from microtorch.creation import tensor
 from microtorch.tensors import Tensor
+from microtorch.tensors.creation import tensor
 
 try:
     from hypothesis import strategies as st

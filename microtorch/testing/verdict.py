@@ -14,8 +14,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from microtorch.arrays import devices
-from microtorch.autograd.diagnosis import guess, report
-from microtorch.autograd.probe import Probe, flat, restored
+from microtorch.testing.diagnosis import guess, report
+from microtorch.testing.probe import Probe, flat, restored
 
 _STEP = 1e-6
 _STEPS = 1e-2 / 3.7 ** np.arange(12)

@@ -3,20 +3,24 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from microtorch.arrays import Array, errors, kernels
+from microtorch.arrays import Array, errors
+from microtorch.arrays.array_mode import array_mode
 from microtorch.engine import versions
-from microtorch.engine.backward import BackwardPass
-from microtorch.engine.graph import TINY, Node
-from microtorch.engine.joint import Outlet
+from microtorch.engine.backward import seed
+from microtorch.engine.graph import Node
+from microtorch.extensions import outputs
+from microtorch.extensions.pruning import PrunedPass
+from microtorch.extensions.sparse import dense
 from microtorch.nn import Module
 from microtorch.tensors import Tensor
 
 Names = Module | Mapping[str, Tensor] | Iterable[tuple[str, Tensor]] | None
 _LONGEST_NAME = 80
+_MOST_ELEMENTS = 8  # in a value or a gradient that is shown
 
 
 @dataclass
@@ -49,18 +53,19 @@ def sketch(tensor: Tensor, names: Names, max_nodes: int) -> tuple[list[Entry], l
         if len(reached) > len(shown)
         else []
     )
-    if any(_source(node).edges is None for node in reached):
+    if any(outputs.source(node).saved is None for node in reached):
         notes.append("backward() has freed the rest of this graph: draw it first, or pass retain_graph=True")
 
     given = dict(names.named_parameters() if isinstance(names, Module) else names or {})
     labels = {one._current_node(): _printable(str(name)) for name, one in given.items() if isinstance(one, Tensor)}
-    grads, places = _gradients(tensor, root, shown), {node: place for place, node in enumerate(shown)}
+    grads, places = _gradients(tensor, shown), {node: place for place, node in enumerate(shown)}
+    values = _values(reached, [tensor, *(one for one in given.values() if isinstance(one, Tensor))])
     entries = [
         Entry(
             name=labels.get(node, ""),
-            op="" if node.op is None else _printable(node.op.name.removesuffix("Backward").removesuffix("_over")),
+            op=_op_name(node),
             shape=str(list(node.shape)),
-            value=_numbers(tensor._array if node is root else _value(node)),
+            value=_numbers(values.get(node)),
             grad=_numbers(grads.get(node)),
             inputs=[places.get(parent) for parent in _parents(node)],
         )
@@ -69,13 +74,14 @@ def sketch(tensor: Tensor, names: Names, max_nodes: int) -> tuple[list[Entry], l
     return entries, notes
 
 
-def _source(node: Node) -> Node:
-    """The node that has the edges: each output of an op with several is shown with all that op's inputs."""
-    return node.edges[0][0] if isinstance(node, Outlet) and node.edges else node
+def _op_name(node: Node) -> str:
+    op = outputs.source(node).op
+    return "" if op is None else _printable(op.name.removesuffix("_over"))
 
 
 def _parents(node: Node) -> list[Node]:
-    return [edge[0] for edge in _source(node).edges or ()]
+    """Each output of an op with several is shown with all that op's inputs."""
+    return [parent for parent in outputs.source(node).parents if parent is not None]
 
 
 def _breadth_first(root: Node) -> list[Node]:
@@ -88,34 +94,53 @@ def _breadth_first(root: Node) -> list[Node]:
     return reached
 
 
-class _WithoutHooks(BackwardPass):
-    def hooked(self, node: Node, grad: Array) -> Array:
-        return grad
+class _WithoutHooks(PrunedPass):
+    def finished(self, node: Node, grad: Array) -> Array:
+        return dense(grad)
 
 
-def _gradients(tensor: Tensor, root: Node, shown: list[Node]) -> dict[Node, Array]:
+def _gradients(tensor: Tensor, shown: list[Node]) -> dict[Node, Array]:
     """d(tensor) / d(each small node), found without touching any `.grad` or freeing anything."""
-    small = {node for node in shown if math.prod(node.shape) <= TINY}
+    small = {node for node in shown if math.prod(node.shape) <= _MOST_ELEMENTS}
     try:
-        return (
-            _WithoutHooks().run([(root, kernels.one_like(tensor._array))], True, small) if tensor.numel() == 1 else {}
-        )
+        return _WithoutHooks(True, small).gradients([seed(tensor)]) if tensor.numel() == 1 else {}
     except RuntimeError:  # a freed or overwritten graph still has a shape worth seeing
         return {}
 
 
-def _value(node: Node) -> Array:
-    leaf = node.keeper() if node.op is None and node.keeper else None
-    if leaf is not None:
-        return leaf._array
-    return None if versions.changed_since(node, node.value) else node.value
+def _values(nodes: list[Node], at_hand: list[Tensor]) -> dict[Node | None, Array]:
+    """A node keeps no value of its own. These are the values that tensors hold, that ops saved, or that follow."""
+    values: dict[Node | None, Array] = {}
+    for node in nodes:
+        for owner, value in zip([*node.parents, node], _saved_arguments(node)):
+            if hasattr(value, "strides") and not versions.changed_since(node, value):
+                values[owner] = value
+    leaves = [node.variable for node in nodes if node.variable is not None]
+    values |= {tensor._current_node(): tensor._array for tensor in leaves + at_hand}
+    values.pop(None, None)
+    for node in sorted(nodes, key=lambda node: node.time):
+        if node not in values and math.prod(node.shape) <= _MOST_ELEMENTS:
+            values[node] = _computed_again(node, values)
+    return values
+
+
+def _saved_arguments(node: Node) -> Sequence[Any]:
+    """What an op with rules saved: a place for each argument, and one for the result."""
+    return node.saved or () if node.op is not None and node.op.rules else ()
+
+
+def _computed_again(node: Node, values: dict[Node | None, Array]) -> Array:
+    arguments = [values.get(parent, saved) for parent, saved in zip(node.parents, _saved_arguments(node))]
+    if not arguments or any(value is None or versions.changed_since(node, value) for value in arguments):
+        return None
+    return array_mode().run(node.op.forward, *arguments)  # type: ignore[union-attr]
 
 
 def _numbers(array: Array) -> str:
     def spelt(item: Any) -> str:
         return f"[{', '.join(map(spelt, item))}]" if isinstance(item, list) else f"{item + 0:.4g}"
 
-    return "" if array is None or not 0 < array.size <= TINY else spelt(array.tolist())
+    return "" if array is None or not 0 < array.size <= _MOST_ELEMENTS else spelt(array.tolist())
 
 
 def _printable(name: str) -> str:

@@ -1,6 +1,6 @@
 """The maths of layers and losses, as functions that hold no state."""
 
-from microtorch import unsupported as _unsupported
+from microtorch.compat import unsupported as _unsupported
 from microtorch.nn.functional.activations import *
 from microtorch.nn.functional.affine import *
 from microtorch.nn.functional.attention import *

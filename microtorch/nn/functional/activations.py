@@ -11,10 +11,9 @@ import numpy as np
 
 from microtorch import ops
 from microtorch.arrays import Array, dtypes, kernels
-from microtorch.engine.arguments import composite
-from microtorch.engine.inplace import update
-from microtorch.engine.joint import Backward, joint
-from microtorch.engine.op import op
+from microtorch.extensions.declaring import composite, op
+from microtorch.extensions.inplace import update
+from microtorch.extensions.joint import Backward, joint
 from microtorch.ops import erf, exp, sigmoid, tanh
 from microtorch.ops.conversion import in_float32
 from microtorch.ops.selection import zero_unless
@@ -69,7 +68,7 @@ def elu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
 
 
 @in_float32
-@joint
+@joint()
 def _gelu(input: Array) -> tuple[Array, Backward]:
     cdf = 0.5 + 0.5 * erf(input * math.sqrt(0.5))
 
@@ -81,7 +80,7 @@ def _gelu(input: Array) -> tuple[Array, Backward]:
 
 
 @in_float32
-@joint
+@joint("GeluBackward0")
 def _tanh_gelu(input: Array) -> tuple[Array, Backward]:
     # cdf = (1 + tanh(a x + b x^3)) / 2, whose slope is 2 cdf (1 - cdf) (a + 3 b x^2)
     a = math.sqrt(2 / math.pi)
@@ -104,7 +103,7 @@ def gelu(input: Tensor, *, approximate: str = "none") -> Tensor:
 
 
 @in_float32
-@joint
+@joint()
 def _silu(input: Array) -> tuple[Array, Backward]:
     gate = sigmoid(input)
     return input * gate, lambda grad, needed: [grad * gate * (1 + input * (1 - gate))]

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from microtorch.arrays import Array, devices, dtypes, kernels
-from microtorch.engine.arguments import array_of, composite
-from microtorch.engine.graph import Patch
-from microtorch.engine.op import op
+from microtorch.arrays import Array, Shape, devices, dtypes, kernels
+from microtorch.engine.graph import Node
+from microtorch.extensions.declaring import array_of, composite, op
+from microtorch.extensions.sparse import SparseGradient
 from microtorch.ops.products import outer_sum, product
 from microtorch.ops.selection import zero_unless
 from microtorch.tensors import Tensor
@@ -13,7 +13,14 @@ from microtorch.tensors import Tensor
 __all__ = ["linear", "embedding", "one_hot"]
 
 
+def _linear_name(node: Node) -> str:
+    is_biased = not node.parents or node.parents[2] is not None
+    name = ("Addmm" if is_biased else "Mm") if len(node.shape) == 2 else "View" if is_biased else "UnsafeView"
+    return f"{name}Backward0"
+
+
 @op(
+    _linear_name,
     input=lambda grad, weight: product(grad, weight),
     weight=lambda grad, input: outer_sum(grad, input),
     bias=lambda grad: grad,
@@ -34,10 +41,9 @@ def linear(input: Array, weight: Array, bias: Array = None) -> Array:
     return out
 
 
-def _rows_used(grad: Array, input: Array, padding_idx: int | None) -> Patch:
-    return Patch(
-        grad if padding_idx is None else zero_unless(grad, (input != padding_idx)[..., None]), (array_of(input),)
-    )
+def _rows_used(grad: Array, input: Array, padding_idx: int | None, input_shape: Shape) -> SparseGradient:
+    rows = grad if padding_idx is None else zero_unless(grad, (input != padding_idx)[..., None])
+    return SparseGradient(rows, (array_of(input),), input_shape)
 
 
 @op(input=None, weight=_rows_used)

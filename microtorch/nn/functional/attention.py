@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 
 from microtorch.arrays import dtypes, shapes
-from microtorch.engine.arguments import composite
-from microtorch.engine.views import not_a_view
+from microtorch.extensions.declaring import composite
+from microtorch.extensions.views import not_a_view
 from microtorch.nn.functional.noise import dropout
 from microtorch.ops.conversion import in_float32
 from microtorch.tensors import Tensor

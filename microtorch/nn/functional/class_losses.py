@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import numpy as np
 
-from microtorch.arrays import Array, devices, dtypes, kernels
-from microtorch.engine import adjoints
-from microtorch.engine.arguments import array_of
-from microtorch.engine.graph import Patch
-from microtorch.engine.joint import Backward, joint
-from microtorch.engine.op import op
-from microtorch.engine.tensor_base import wrap
-from microtorch.engine.views import not_a_view
+from microtorch.arrays import Array, Shape, devices, dtypes, kernels
+from microtorch.engine.tensor import wrap
+from microtorch.extensions import adjoints
+from microtorch.extensions.declaring import array_of, op
+from microtorch.extensions.joint import Backward, joint
+from microtorch.extensions.sparse import SparseGradient
+from microtorch.extensions.views import not_a_view
 from microtorch.nn.functional.losses import chosen_reduction, reduced, require_constant, require_tensors
 from microtorch.ops import exp, log_softmax
 from microtorch.ops.conversion import in_float32
@@ -27,10 +26,11 @@ def _chosen(target: Array) -> tuple[Array, Array]:
     return devices.library_of(target).arange(len(target)), target
 
 
-def _nll_gradient(grad: Array, target: Array, reduction: str) -> Patch:
+def _nll_gradient(grad: Array, target: Array, reduction: str, input_shape: Shape) -> SparseGradient:
     count = target.shape[0]
     share = grad / -max(count, 1) if reduction == "mean" else -grad
-    return Patch(share if share.ndim else adjoints.spread(share, (count,)), _chosen(array_of(target)))
+    shares = share if share.ndim else adjoints.spread(share, (count,))
+    return SparseGradient(shares, _chosen(array_of(target)), input_shape)
 
 
 @op(input=_nll_gradient, target=None)
@@ -60,7 +60,7 @@ def _is_plain(scores: Array, target: Array, ignore_index: int) -> bool:
     return not 0 <= ignore_index < scores.shape[1] and kernels.all_below(target, scores.shape[1])
 
 
-@joint
+@joint("NllLossBackward0")
 def _cross_entropy(input: Array, target: Array, reduction: str) -> tuple[Array, Backward]:
     log_probs = log_softmax_over(input, (1,))
 

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 from microtorch.arrays import Array, Shape, dtypes, errors, shapes, windows
 from microtorch.arrays.windows import Windows
-from microtorch.engine.op import op
-from microtorch.engine.views import not_a_view
+from microtorch.extensions.declaring import op
+from microtorch.extensions.views import not_a_view
 from microtorch.nn.functional.padding import pad
 from microtorch.ops.conversion import in_float32
 from microtorch.ops.reductions import sum_over
@@ -34,6 +34,7 @@ def _convolution(input: Array, weight: Array, bias: Array, layout: Windows) -> A
 
 @in_float32
 @op(
+    "ConvolutionBackward0",
     output=lambda grad, weight, layout: _convolution(grad, weight, None, layout),
     weight=lambda grad, output, layout: _convolution_weight(grad, output, layout),
     bias=_per_channel,
@@ -139,6 +140,8 @@ def laid_out_like(images: Tensor, result: Tensor) -> Tensor:
     """`result`, with its channels last in memory if those of `images` are. A later dropout draws in that order."""
     array = images._array
     if array.ndim != 4 or array.flags.c_contiguous or not array.transpose(0, 2, 3, 1).flags.c_contiguous:
+        return result
+    if array.strides[2] < array.strides[3] or array.strides[0] < array.strides[2]:  # PyTorch looks even at sizes of 1
         return result
     return not_a_view(result.permute(0, 2, 3, 1).contiguous().permute(0, 3, 1, 2))
 

@@ -7,9 +7,8 @@ import warnings
 import numpy as np
 
 from microtorch.arrays import Array, dtypes, errors, kernels, shapes, sums
-from microtorch.engine.arguments import array_of
-from microtorch.engine.grad_mode import is_grad_enabled
-from microtorch.engine.op import op
+from microtorch.extensions.declaring import array_of, op
+from microtorch.extensions.grad_mode import is_grad_enabled
 from microtorch.nn.functional.activations import logsigmoid
 from microtorch.ops import clamp, log, log1p, sigmoid
 from microtorch.ops.conversion import in_float32

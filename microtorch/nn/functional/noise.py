@@ -7,10 +7,10 @@ import warnings
 import numpy as np
 
 from microtorch.arrays import dtypes
-from microtorch.creation import leaf
-from microtorch.engine.arguments import composite
+from microtorch.extensions.declaring import composite
 from microtorch.random import default_generator, in_memory_order
 from microtorch.tensors import Tensor
+from microtorch.tensors.creation import leaf
 
 __all__ = ["dropout", "dropout2d"]
 

@@ -9,10 +9,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from microtorch.arrays import Array, Shape, devices, dtypes, shapes
-from microtorch.arrays.quiet import quiet
-from microtorch.engine.arguments import composite
-from microtorch.engine.inplace import edit
-from microtorch.engine.joint import Backward, joint
+from microtorch.arrays.array_mode import array_mode
+from microtorch.extensions.declaring import composite
+from microtorch.extensions.inplace import edit
+from microtorch.extensions.joint import Backward, joint
 from microtorch.nn.functional.convolution import laid_out_like
 from microtorch.ops import rsqrt
 from microtorch.ops.reductions import kept_sum
@@ -35,7 +35,7 @@ def _affine(z: Array, weight: Array, bias: Array) -> Array:
     return scaled if bias is None else scaled + bias
 
 
-@joint
+@joint("NativeLayerNormBackward0")
 def _layer_norm(input: Array, weight: Array, bias: Array, axes: Shape, eps: float) -> tuple[Array, Backward]:
     z, inverse_std, _ = _standardized(input, axes, eps)
 
@@ -65,7 +65,7 @@ def layer_norm(
     return _layer_norm(input.contiguous(), weight, bias, tuple(range(ndim - len(shape), ndim)), eps)
 
 
-@joint
+@joint("NativeBatchNormBackward0")
 def _batch_norm(
     input: Array, weight: Array, bias: Array, eps: float, statistics: list[Array]
 ) -> tuple[Array, Backward]:
@@ -126,8 +126,10 @@ def batch_norm(
     operands = tuple(map(_widened, (input, weight, bias))) if input.dtype is dtypes.float16 else (input, weight, bias)
     result = _batch_norm(*operands, eps, statistics)
     if count:
-        quiet().run(_follow, running_mean, statistics[0], momentum, momentum)
-        quiet().run(_follow, running_var, statistics[1], momentum, momentum * count / (count - 1))  # the unbiased one
+        array_mode().run(_follow, running_mean, statistics[0], momentum, momentum)
+        array_mode().run(
+            _follow, running_var, statistics[1], momentum, momentum * count / (count - 1)
+        )  # the unbiased one
     return result if operands[0] is input else result.half()
 
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from microtorch.arrays import shapes
-from microtorch.engine.arguments import composite
+from microtorch.extensions.declaring import composite
 from microtorch.tensors import Tensor
 
 __all__ = ["pad"]

@@ -12,15 +12,15 @@ import numpy as np
 
 from microtorch.arrays import devices, dtypes, windows
 from microtorch.arrays.windows import Windows
-from microtorch.creation import tensor
-from microtorch.engine.adjoints import pick
-from microtorch.engine.arguments import composite
-from microtorch.engine.tensor_base import wrap
+from microtorch.engine.tensor import wrap
+from microtorch.extensions.declaring import composite
+from microtorch.extensions.sparse import take
 from microtorch.nn.functional.convolution import Sizes, conv2d, each, fitting, laid_out_like
 from microtorch.nn.functional.padding import pad
 from microtorch.ops import div, stack
 from microtorch.ops.conversion import in_float32
 from microtorch.tensors import Tensor
+from microtorch.tensors.creation import tensor
 
 __all__ = ["max_pool1d", "max_pool2d", "avg_pool2d", "adaptive_avg_pool2d"]
 
@@ -62,7 +62,7 @@ def _max_pool(input: Tensor, layout: Windows, return_indices: bool) -> Any:
     dtypes.refuse_bool("max pooling", array)
     places = windows.argmax(array, layout)
     starts = devices.library_of(array).arange(0, array.size, math.prod(layout.space))
-    result = pick(input.reshape(-1), (places + starts.reshape(array.shape[:-dims] + (1,) * dims),))
+    result = take(input.reshape(-1), (places + starts.reshape(array.shape[:-dims] + (1,) * dims),))
     result = laid_out_like(input, result)
     return (result, wrap(places)) if return_indices else result
 

@@ -8,8 +8,8 @@ Gates are kept as [gate, batch, width], so that each is one block of memory.
 from __future__ import annotations
 
 from microtorch.arrays import Array
-from microtorch.engine.adjoints import spread
-from microtorch.engine.joint import Backward, joint
+from microtorch.extensions.adjoints import spread
+from microtorch.extensions.joint import Backward, joint
 from microtorch.ops import cat, relu, sigmoid, stack, tanh
 from microtorch.ops.products import outer_sum, product
 from microtorch.ops.shaping import contiguous, rows
@@ -40,7 +40,7 @@ def _shared_gradients(
     return [for_input, outer_sum(from_input, input), outer_sum(from_state, states), from_input, from_state]
 
 
-@joint
+@joint()
 def rnn(
     input: Array, w_ih: Array, w_hh: Array, b_ih: Array, b_hh: Array, h: Array, rectified: bool
 ) -> tuple[Array, Backward]:
@@ -61,7 +61,7 @@ def rnn(
     return stack(states[1:]), backward
 
 
-@joint
+@joint()
 def gru(input: Array, w_ih: Array, w_hh: Array, b_ih: Array, b_hh: Array, h: Array) -> tuple[Array, Backward]:
     """With gates r and z, and the candidate n = tanh(W x + r * (U h)): h = n + z * (h - n). Returns every h."""
     batch, width = h.shape
@@ -92,7 +92,7 @@ def gru(input: Array, w_ih: Array, w_hh: Array, b_ih: Array, b_hh: Array, h: Arr
     return stack(states[1:]), backward
 
 
-@joint
+@joint()
 def lstm(
     input: Array, w_ih: Array, w_hh: Array, b_ih: Array, b_hh: Array, h: Array, c: Array
 ) -> tuple[Array, Backward]:

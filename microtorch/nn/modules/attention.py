@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from typing import ClassVar
 
-from microtorch import unsupported
 from microtorch.arrays.devices import DeviceLike
-from microtorch.creation import DType, empty, zeros
+from microtorch.compat import unsupported
 from microtorch.nn import functional as F
 from microtorch.nn import init
 from microtorch.nn.functional.attention import additive, attention_weights
@@ -14,6 +13,7 @@ from microtorch.nn.modules.linear import Linear
 from microtorch.nn.modules.module import Module
 from microtorch.nn.parameter import Parameter
 from microtorch.tensors import Tensor
+from microtorch.tensors.creation import DType, empty, zeros
 
 __all__ = ["MultiheadAttention"]
 

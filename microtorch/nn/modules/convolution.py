@@ -7,13 +7,13 @@ from collections.abc import Sequence
 from typing import Any, ClassVar
 
 from microtorch.arrays.devices import DeviceLike
-from microtorch.creation import DType, empty
 from microtorch.nn import functional as F
 from microtorch.nn.functional.convolution import Sizes, convolve, each, margins
 from microtorch.nn.modules.linear import draw_uniformly
 from microtorch.nn.modules.module import Module
 from microtorch.nn.parameter import Parameter
 from microtorch.tensors import Tensor
+from microtorch.tensors.creation import DType, empty
 
 __all__ = ["Conv1d", "Conv2d", "ConvTranspose2d"]
 

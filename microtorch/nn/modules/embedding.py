@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from typing import Self
 
-from microtorch import unsupported
 from microtorch.arrays.devices import DeviceLike
-from microtorch.creation import DType, empty
+from microtorch.compat import unsupported
 from microtorch.nn import functional as F
 from microtorch.nn.modules.module import Module
 from microtorch.nn.parameter import Parameter
 from microtorch.tensors import Tensor
+from microtorch.tensors.creation import DType, empty
 
 __all__ = ["Embedding"]
 

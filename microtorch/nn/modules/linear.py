@@ -7,11 +7,11 @@ from collections.abc import Iterable
 from typing import Any, ClassVar
 
 from microtorch.arrays.devices import DeviceLike
-from microtorch.creation import DType, empty
 from microtorch.nn import functional as F
 from microtorch.nn.modules.module import Module, show
 from microtorch.nn.parameter import Parameter
 from microtorch.tensors import Tensor
+from microtorch.tensors.creation import DType, empty
 
 __all__ = ["Linear", "Identity", "Flatten", "Unflatten"]
 

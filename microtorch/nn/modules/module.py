@@ -8,8 +8,8 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, ClassVar, Self, SupportsIndex
 
 from microtorch.arrays import devices, dtypes
-from microtorch.engine.grad_mode import no_grad
-from microtorch.engine.hooks import RemovableHandle
+from microtorch.extensions.grad_mode import no_grad
+from microtorch.extensions.hooks import RemovableHandle
 from microtorch.nn.modules import members, state
 from microtorch.nn.modules.overriding import is_ours, overrides, refuse_overrides
 from microtorch.nn.modules.undoing import all_or_nothing

@@ -7,12 +7,12 @@ from typing import Any
 
 from microtorch.arrays import Shape, shapes
 from microtorch.arrays.devices import DeviceLike
-from microtorch.creation import DType, ones, tensor, zeros
-from microtorch.engine.inplace import edit
+from microtorch.extensions.inplace import edit
 from microtorch.nn import functional as F
 from microtorch.nn.modules.module import Module, show
 from microtorch.nn.parameter import Parameter
 from microtorch.tensors import Tensor
+from microtorch.tensors.creation import DType, ones, tensor, zeros
 
 __all__ = ["LayerNorm", "BatchNorm1d", "BatchNorm2d"]
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import inspect
 
-from microtorch import unsupported
+from microtorch.compat import unsupported
 
 
 def overrides(instance: object, name: str) -> bool:

@@ -7,11 +7,10 @@ import warnings
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
-from microtorch import unsupported
 from microtorch.arrays import dtypes, errors
 from microtorch.arrays.devices import DeviceLike
-from microtorch.creation import DType, empty
-from microtorch.engine.views import not_a_view
+from microtorch.compat import unsupported
+from microtorch.extensions.views import not_a_view
 from microtorch.nn.functional import dropout, recurrence
 from microtorch.nn.functional.noise import is_active
 from microtorch.nn.modules.linear import draw_uniformly
@@ -20,6 +19,7 @@ from microtorch.nn.parameter import Parameter
 from microtorch.nn.utils.rnn import PackedSequence
 from microtorch.ops import cat, stack
 from microtorch.tensors import Tensor
+from microtorch.tensors.creation import DType, empty
 
 __all__ = ["RNN", "GRU", "LSTM", "RNNCell", "GRUCell", "LSTMCell"]
 

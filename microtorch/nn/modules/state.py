@@ -6,7 +6,7 @@ from collections import OrderedDict
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from microtorch.engine.grad_mode import no_grad
+from microtorch.extensions.grad_mode import no_grad
 from microtorch.nn.modules import members
 from microtorch.nn.modules.overriding import overrides
 from microtorch.nn.modules.undoing import all_or_nothing

@@ -6,8 +6,7 @@ import copy
 from collections.abc import Callable
 
 from microtorch.arrays.devices import DeviceLike
-from microtorch.creation import DType
-from microtorch.engine.grad_mode import is_grad_enabled
+from microtorch.extensions.grad_mode import is_grad_enabled
 from microtorch.nn import functional as F
 from microtorch.nn.functional.attention import additive
 from microtorch.nn.modules.activations import GELU, ReLU
@@ -18,6 +17,7 @@ from microtorch.nn.modules.linear import Linear
 from microtorch.nn.modules.module import Module
 from microtorch.nn.modules.normalization import LayerNorm
 from microtorch.tensors import Tensor
+from microtorch.tensors.creation import DType
 
 __all__ = ["TransformerEncoderLayer", "TransformerEncoder"]
 

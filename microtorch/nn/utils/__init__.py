@@ -1,6 +1,6 @@
 """Helpers for training networks."""
 
-from microtorch import unsupported as _unsupported
+from microtorch.compat import unsupported as _unsupported
 from microtorch.nn.utils import rnn as rnn
 from microtorch.nn.utils.clip_grad import *
 

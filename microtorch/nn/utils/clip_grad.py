@@ -5,10 +5,10 @@ from __future__ import annotations
 import warnings
 from collections.abc import Iterable, Iterator
 
-from microtorch.creation import zeros
-from microtorch.engine.grad_mode import no_grad
+from microtorch.extensions.grad_mode import no_grad
 from microtorch.ops import stack
 from microtorch.tensors import Tensor
+from microtorch.tensors.creation import zeros
 
 __all__ = ["clip_grad_norm_", "clip_grad_norm", "clip_grad_value_"]
 

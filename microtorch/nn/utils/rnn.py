@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from microtorch.arrays import errors
-from microtorch.creation import as_tensor, from_numpy
 from microtorch.tensors import Tensor
+from microtorch.tensors.creation import as_tensor, from_numpy
 
 __all__ = ["PackedSequence", "pad_sequence", "pack_padded_sequence", "pad_packed_sequence", "pack_sequence"]
 

@@ -1,6 +1,6 @@
 """Data sets, and the `DataLoader` that serves them in batches."""
 
-from microtorch import unsupported as _unsupported
+from microtorch.compat import unsupported as _unsupported
 from microtorch.utils.data.collate import *
 from microtorch.utils.data.dataloader import *
 from microtorch.utils.data.dataset import *

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from microtorch.arrays import dtypes
-from microtorch.creation import as_tensor, tensor
 from microtorch.ops import stack
 from microtorch.tensors import Tensor
+from microtorch.tensors.creation import as_tensor, tensor
 
 __all__ = ["default_collate", "default_convert"]
 

@@ -11,9 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from microtorch.creation import from_numpy
 from microtorch.random import Generator, default_generator
 from microtorch.tensors import Tensor
+from microtorch.tensors.creation import from_numpy
 from microtorch.utils.data.dataset import Dataset
 
 _ROOM = 2**23  # an array of more bytes is shared; the items of a container divide this among them

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from microtorch.engine.tensor_base import wrap
+from microtorch.engine.tensor import wrap
 from microtorch.tensors import Tensor
 from microtorch.utils.data.dataset import Subset, TensorDataset
 

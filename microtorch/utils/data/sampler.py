@@ -7,8 +7,8 @@ from collections.abc import Iterable, Iterator, Sequence, Sized
 from typing import Any, Generic, TypeVar
 
 from microtorch.arrays import dtypes
-from microtorch.creation import as_tensor
 from microtorch.random import Generator, Source, default_generator, multinomial, randint, randperm
+from microtorch.tensors.creation import as_tensor
 
 __all__ = [
     "Sampler", "SequentialSampler", "RandomSampler", "SubsetRandomSampler", "WeightedRandomSampler", "BatchSampler",

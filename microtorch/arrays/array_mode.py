@@ -1,0 +1,24 @@
+"""Array mode: the context in which an op's own code, and its derivative, runs.
+
+There, ops take and return plain arrays, and overflow gives inf and 0/0 gives nan without a warning, as in PyTorch.
+NumPy keeps that setting in a context variable. Entering a copy of a prepared context costs a fraction of
+`with np.errstate(...)`, and is safe across threads and nested calls.
+"""
+
+import contextvars
+from typing import Any
+
+import numpy as np
+
+_is_on = contextvars.ContextVar("array_mode", default=False)
+_prepared = contextvars.Context()
+_prepared.run(np.seterr, all="ignore")
+_prepared.run(_is_on.set, True)
+
+array_mode = _prepared.copy  # use as array_mode().run(function, *arguments)
+in_array_mode = _is_on.get
+
+
+def as_array(value: Any) -> Any:
+    """`value`, with a NumPy scalar made into a 0-d array. A scalar could not be changed in place."""
+    return np.asarray(value) if isinstance(value, np.generic) else value

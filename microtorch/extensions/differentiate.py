@@ -1,0 +1,115 @@
+"""The two ways to start a backward pass: `backward` adds to `.grad`, and `grad` returns the gradients."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Sequence
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+from microtorch.arrays import devices, errors, kernels
+from microtorch.engine.backward import BackwardPass, Seeds, no_graph_error, seed
+from microtorch.engine.graph import Node
+from microtorch.engine.tensor import TensorBase, wrap
+from microtorch.extensions.higher_order import RecordedPass
+from microtorch.extensions.passes import FullPass
+from microtorch.extensions.pruning import PrunedPass
+
+if TYPE_CHECKING:
+    from microtorch.tensors import Tensor
+
+Tensors: TypeAlias = "Tensor | Iterable[Tensor]"
+Gradients: TypeAlias = "Tensor | Iterable[Tensor | None] | None"
+
+
+def backward(
+    tensors: Tensors,
+    grad_tensors: Gradients = None,
+    retain_graph: bool | None = None,
+    create_graph: bool = False,
+    *,
+    inputs: Tensors | None = None,
+) -> None:
+    """Add the gradient of `tensors` to the `.grad` of every leaf behind them, or of `inputs` alone."""
+    seeds = _seeds(tensors, grad_tensors, create_graph)
+    if inputs is None:
+        return _backward_pass(retain_graph, create_graph, ()).backward(seeds)
+    chosen = dict(zip(_nodes_of(inputs := _listed(inputs)), inputs))
+    backward_pass = _backward_pass(retain_graph, create_graph, chosen)
+    for node, gradient in backward_pass.gradients(seeds).items():
+        if node in chosen:
+            backward_pass.store(chosen[node], gradient)
+
+
+def grad(
+    outputs: Tensors,
+    inputs: Tensors,
+    grad_outputs: Gradients = None,
+    retain_graph: bool | None = None,
+    create_graph: bool = False,
+    only_inputs: bool = True,
+    allow_unused: bool | None = None,
+    *,
+    materialize_grads: bool = False,
+) -> tuple[Any, ...]:
+    """Return the gradient of `outputs` for each of `inputs`, leaving every `.grad` alone."""
+    nodes = _nodes_of(inputs := _listed(inputs))
+    backward_pass = _backward_pass(retain_graph, create_graph, set(nodes))
+    gradients = backward_pass.gradients(_seeds(outputs, grad_outputs, create_graph))
+    found: dict[Node, Tensor] = {}
+    for position, (tensor, node) in enumerate(zip(inputs, nodes)):
+        if node in gradients:
+            found[node] = backward_pass.as_tensor(gradients.pop(node))
+        elif node not in found and materialize_grads:
+            found[node] = wrap(kernels.full(tensor._array, node.shape, 0)).requires_grad_(create_graph)
+        elif node not in found and not allow_unused:
+            raise RuntimeError(
+                f"input {position}, of shape {list(node.shape)}, appears to not have been used in the graph: "
+                "pass allow_unused=True to get None for it"
+            )
+    return tuple(map(found.get, nodes))
+
+
+def _backward_pass(retain_graph: bool | None, create_graph: bool, targets: Collection[Node]) -> BackwardPass:
+    kind = RecordedPass if create_graph else PrunedPass if targets else FullPass
+    return kind(create_graph if retain_graph is None else retain_graph, targets)
+
+
+def _seeds(outputs: Any, grads: Gradients, create_graph: bool) -> Seeds:
+    if grads is None and isinstance(outputs, TensorBase):
+        return [seed(outputs)]
+    outputs = _listed(outputs)
+    given = [None] * len(outputs) if grads is None else _listed(grads)
+    if len(given) != len(outputs):
+        raise RuntimeError(f"got {len(outputs)} tensors to differentiate but {len(given)} gradients")
+    return [_seed(output, gradient, create_graph) for output, gradient in zip(outputs, given)]
+
+
+def _seed(output: Tensor, given: Any, create_graph: bool) -> tuple[Node, Any]:
+    node = _node_of(output, "an output")
+    if given is None:
+        return seed(output)
+    if not isinstance(given, TensorBase):
+        raise errors.not_a_tensor("backward", given)
+    array = given._array
+    if array.shape != node.shape:
+        raise RuntimeError(f"the gradient has shape {list(array.shape)}, but its output {list(node.shape)}")
+    if type(array) is not type(output._array):
+        raise devices.mismatch("backward")
+    return node, given if create_graph else array[...]  # a view, so that the pass does not take it for its own
+
+
+def _listed(tensors: Any) -> Sequence[Any]:
+    return (tensors,) if isinstance(tensors, TensorBase) else list(tensors)
+
+
+def _nodes_of(inputs: Sequence[Any]) -> list[Node]:
+    if not inputs:
+        raise RuntimeError("there are no inputs to differentiate with respect to")
+    return [_node_of(tensor, "an input") for tensor in inputs]
+
+
+def _node_of(tensor: Any, role: str) -> Node:
+    if not isinstance(tensor, TensorBase):
+        raise errors.not_a_tensor("backward", tensor)
+    if (node := tensor._current_node()) is None:
+        raise no_graph_error(role, tensor)
+    return node

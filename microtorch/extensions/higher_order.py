@@ -1,0 +1,54 @@
+"""`create_graph=True`: the same backward pass and the same rules, on tensors.
+
+Ops on tensors are recorded, so each gradient comes out with a graph of its own, and can be differentiated again.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from itertools import chain, repeat
+from typing import Any
+
+from microtorch.arrays import Array
+from microtorch.arrays.array_mode import as_array
+from microtorch.engine.backward import Seeds
+from microtorch.engine.graph import Node
+from microtorch.engine.tensor import TensorBase, wrap
+from microtorch.extensions import adjoints
+from microtorch.extensions.grad_mode import enable_grad
+from microtorch.extensions.pruning import PrunedPass
+from microtorch.extensions.sparse import dense
+
+
+class RecordedPass(PrunedPass):
+    """A backward pass whose gradients are tensors. It changes nothing in place."""
+
+    @enable_grad()
+    def gradients(self, seeds: Seeds) -> dict[Node, Array]:
+        self.walk_and_finish(
+            [(node, grad if isinstance(grad, TensorBase) else wrap(as_array(grad))) for node, grad in seeds]
+        )
+        return self.grads
+
+    def saved(self, node: Node) -> Sequence[Any]:
+        return with_history(super().saved(node), [*node.parents, node])  # the arguments, and then the result
+
+    def fit(self, grad: Array, node: Node) -> Array:
+        # Every gradient comes here, as a tensor's dtype is never NumPy's.
+        grad = dense(grad)
+        if grad._array.shape != node.shape:
+            grad = adjoints.sum_to(grad, node.shape)
+        return grad if grad._array.dtype == node.dtype else adjoints.cast(grad, node.dtype)
+
+    @enable_grad()
+    def store(self, tensor: TensorBase, grad: Array) -> None:
+        tensor._grad = grad.clone() if tensor._grad is None else tensor._grad + grad
+
+    def as_tensor(self, grad: Array) -> Any:
+        return grad
+
+
+def with_history(saved: Sequence[Any], nodes: Iterable[Node | None] = ()) -> list[Any]:
+    """Saved values as the op was given them: each array a tensor again, with the node that it had then."""
+    pairs = zip(saved, chain(nodes, repeat(None)))
+    return [wrap(value, node) if hasattr(value, "strides") else value for value, node in pairs]

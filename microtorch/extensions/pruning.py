@@ -1,0 +1,48 @@
+"""When only some gradients are asked for, only the part of the graph that leads to them is walked, and freed."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from operator import attrgetter
+
+from microtorch.arrays import Array
+from microtorch.engine.backward import Seeds
+from microtorch.engine.graph import Node
+from microtorch.engine.op import Parents
+from microtorch.extensions.passes import FullPass
+
+
+class PrunedPass(FullPass):
+    """A pass that goes no further than its targets, if it has any."""
+
+    def walk_and_finish(self, seeds: Seeds) -> None:
+        if self.targets:
+            self.useful = _useful_parents(self.targets, [node for node, _ in seeds])
+        super().walk_and_finish(seeds)
+
+    def vjp(self, node: Node, grad: Array, parents: Parents) -> Sequence[Array]:
+        if not self.targets:
+            return super().vjp(node, grad, parents)
+        if node not in self.useful:
+            return ()
+        return super().vjp(node, grad, self.useful[node])
+
+
+def _useful_parents(targets: Collection[Node], roots: Collection[Node]) -> dict[Node, Parents]:
+    """The nodes through which a gradient can reach a target, each with None for the parents through which it cannot."""
+    oldest = min([target.time for target in targets])  # nothing older can lead to a target
+    unexplored = [node for node in roots if node.time > oldest]
+    reached = set(unexplored)
+    while unexplored:
+        for parent in unexplored.pop().parents:
+            if parent is not None and parent.time > oldest and parent not in reached:
+                reached.add(parent)
+                unexplored.append(parent)
+
+    useful: dict[Node, Parents] = {}
+    for node in sorted(reached, key=attrgetter("time")):
+        parents = [parent if parent in useful or parent in targets else None for parent in node.parents]
+        # A freed node might have led to a target: the pass must come to it and say so, rather than miss a term.
+        if any(parents) or node.saved is None:
+            useful[node] = parents
+    return useful

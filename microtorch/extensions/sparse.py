@@ -1,0 +1,78 @@
+"""Sparse gradients. That of `x[t]` is zero outside one row, so building it would make a loop over the rows quadratic.
+
+The backward pass only adds gradients. These add up lazily, in one buffer, until the sum is needed as an array.
+"""
+
+from __future__ import annotations
+
+from typing import Any, Self
+
+from microtorch.arrays import Array, Shape, kernels, memory
+from microtorch.arrays.array_mode import as_array
+from microtorch.extensions.declaring import op
+
+Index = tuple[Any, ...]
+
+
+class SparseGradient:
+    """A gradient of `shape` that has `values` at `index`, and zeros elsewhere."""
+
+    __slots__ = ("values", "index", "shape", "dtype")
+    __array_ufunc__ = None  # makes `array + self` come here
+
+    def __init__(self, values: Array, index: Index, shape: Shape) -> None:
+        self.values, self.index, self.shape, self.dtype = values, index, shape, values.dtype
+
+    def dense(self) -> Array:
+        return place(self.values, self.index, self.shape)
+
+    def __add__(self, other: Any) -> Accumulator:
+        return Accumulator(self.dense()) + other
+
+    def __radd__(self, other: Array) -> Accumulator:
+        return Accumulator(other.copy()) + self
+
+
+class Accumulator:
+    """A gradient in an array that nothing else holds, so that it may change in place."""
+
+    __slots__ = ("array", "shape", "dtype")
+    __array_ufunc__ = None
+
+    def __init__(self, array: Array) -> None:
+        self.array, self.shape, self.dtype = as_array(array), array.shape, array.dtype
+
+    def dense(self) -> Array:
+        return self.array
+
+    def __add__(self, other: Any) -> Self:
+        if type(other) is SparseGradient:
+            kernels.add_at(self.array, other.index, other.values)
+        else:
+            self.array += dense(other)
+        return self
+
+    __radd__ = __add__
+
+
+LAZY = (SparseGradient, Accumulator)
+
+
+def dense(grad: Any) -> Array:
+    """Any gradient as an array."""
+    return grad.dense() if type(grad) in LAZY else grad
+
+
+@op("IndexBackward0", input=lambda grad, index, input_shape: SparseGradient(grad, index, input_shape), index=None)
+def take(input: Array, index: Index) -> Array:
+    """A copy of `input[index]`."""
+    taken = input[index]
+    return taken.copy(order="C") if memory.shared(taken, input) else kernels.contiguous(taken)
+
+
+@op(values=lambda grad, index: take(grad, index), index=None)
+def place(values: Array, index: Index, shape: Shape) -> Array:
+    """Zeros of `shape`, with `values` added at `index`."""
+    result = kernels.full(values, shape, 0)
+    kernels.add_at(result, index, values)
+    return result

@@ -1,0 +1,99 @@
+"""Views: tensors that show part of another tensor's memory.
+
+However a view was made, it equals `base[index]` for some index, which its address and strides give away.
+So a recorded write through a view is a write to `base[index]`, and a view whose base has been written
+gets its history back as `base[index]`.
+"""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+from microtorch.arrays import Array, Shape, devices, memory
+from microtorch.engine.graph import Node, this_thread
+from microtorch.engine.op import Op, Parents
+from microtorch.engine.tensor import TensorBase
+from microtorch.extensions.declaring import P, Printed, Rule, on_tensors
+from microtorch.extensions.sparse import Index, SparseGradient
+
+if TYPE_CHECKING:
+    from microtorch.tensors import Tensor
+
+
+class ViewOp(Op):
+    """An op whose result may show the memory of an argument. If it does, the result notes its base."""
+
+    def record(self, args: Sequence[Any], values: list[Any], parents: Parents, out: Any) -> Any:
+        result = super().record(args, values, parents, out)
+        for source, array, parent in zip(args, values, parents):
+            if isinstance(source, TensorBase) and memory.shared(out, array):
+                if parent is None or this_thread.recording:
+                    result._base = base_of(source)
+                else:
+                    # As in PyTorch, it requires a gradient but passes none on, so a recorded write to it is refused.
+                    result.requires_grad = True
+                break
+        return result
+
+
+def view_op(printed: Printed = None, /, **rules: Rule) -> Callable[[Callable[P, Array]], Callable[P, Tensor]]:
+    """`@op`, for a function that may return a view of an argument."""
+    return lambda forward: on_tensors(ViewOp(forward, rules, printed))
+
+
+def not_a_view(result: Tensor) -> Tensor:
+    """`result`, a view only of a temporary, as a tensor of its own. A write to it then keeps its hooks."""
+    result._base = None
+    return result
+
+
+def base_of(tensor: Any) -> Tensor:
+    """The tensor whose history covers the memory of `tensor`: its base, unless `.data` has parted the two."""
+    base = tensor._base
+    return base if base is not None and memory.shared(base._array, tensor._array) else tensor
+
+
+def locate(view: Array, base: Array) -> tuple[Array, ...]:
+    """Integer arrays, one for each dimension of `base`, such that `base[index]` holds the elements of `view`."""
+    library = devices.library_of(base)
+    offsets = library.full(view.shape, memory.address(view) - memory.address(base), "int64")
+    for dim, (size, stride) in enumerate(zip(view.shape, view.strides)):
+        offsets += (library.arange(size) * stride).reshape(size, *[1] * (view.ndim - dim - 1))
+    index = [library.zeros_like(offsets)] * base.ndim
+    for dim in sorted(range(base.ndim), key=lambda dim: -base.strides[dim]):
+        if base.shape[dim] > 1 and base.strides[dim]:
+            index[dim] = library.asarray(offsets // base.strides[dim])
+            offsets %= base.strides[dim]
+    return tuple(index)
+
+
+def catch_up(view: Tensor) -> Node | None:
+    """The node of `view`, rebuilt first if its base has had a recorded write since."""
+    newest = None if view._base is None else view._base._node
+    if newest is None or newest.op is None or (view._node is not None and view._node.time >= newest.time):
+        return view._node
+    if (base := base_of(view)) is view:
+        return view._node
+    index = locate(view._array, base._array)
+    replace_node(view, Node(_AS_STRIDED, [newest, None], [None, index, None], view._array))
+    return view._node
+
+
+def _as_strided(base: Array, index: Index) -> Array:
+    return base[index]
+
+
+def _into_base(grad: Array, index: Index, input_shape: Shape) -> Array:
+    return SparseGradient(grad, index, input_shape) if index else grad.sum()  # a 0-d base has no index
+
+
+_AS_STRIDED = Op(_as_strided, {"base": _into_base})
+
+
+def replace_node(tensor: TensorBase, node: Node | None) -> None:
+    """Give `tensor` a new history. A request to `retain_grad` follows it there."""
+    if tensor._node is not None and node is not None and tensor._node.tensor is not None:
+        tensor._node.tensor, node.tensor = None, weakref.ref(tensor)
+    tensor._node = node

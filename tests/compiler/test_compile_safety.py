@@ -1,0 +1,443 @@
+"""A compiled function does what the plain one does, whatever changes around it."""
+
+import copy
+import dataclasses
+import itertools
+import math
+import random
+import subprocess
+import sys
+import threading
+import time
+import types
+import warnings
+
+import numpy as np
+import pytest
+from compiling import both_ways
+
+import microtorch as torch
+import microtorch.nn.functional as F
+from microtorch import compiler, nn
+
+pytest.importorskip("numba")
+SCALE = 1.0
+
+
+def trainer(wrap, optimizer=lambda params: torch.optim.Adam(params, 0.01)):
+    model = nn.Sequential(nn.Linear(3, 8, bias=False), nn.BatchNorm1d(8), nn.Tanh(), nn.Dropout(0.2), nn.Linear(8, 3))
+    world = types.SimpleNamespace(
+        model=model, optimizer=optimizer(model.parameters()), rows=6, settings={"weight": 1.0}
+    )
+
+    def step(x, y):
+        world.optimizer.zero_grad()
+        loss = F.cross_entropy(world.model(x), y) * world.settings["weight"]
+        loss.backward()
+        nn.utils.clip_grad_norm_(world.model.parameters(), 1.0)
+        world.optimizer.step()
+        return loss.item()
+
+    step = wrap(step)
+    dtype = lambda: model[0].weight.dtype  # noqa: E731
+    world.step = step
+    world.train = lambda n: [
+        step(torch.randn(world.rows, 3, dtype=dtype()), torch.randint(3, (world.rows,))) for _ in range(n)
+    ]
+    world.state = lambda: (model.state_dict(), world.optimizer.state_dict(), [p.grad for p in model.parameters()])
+    return world
+
+
+def replace_forward(world):
+    world.model[2].forward = torch.sin
+
+
+CHANGES = {
+    "short batch": lambda w: setattr(w, "rows", 4),
+    "dtype": lambda w: (w.model.double(), setattr(w, "optimizer", torch.optim.SGD(w.model.parameters(), 0.1))),
+    "eval": lambda w: w.model.eval(),
+    "frozen": lambda w: w.model[0].requires_grad_(False),
+    "replaced layer": lambda w: w.model.__setitem__(2, nn.ReLU()),
+    "added layer": lambda w: w.model.append(nn.Tanh()),
+    "replaced parameter": lambda w: setattr(w.model[4], "bias", nn.Parameter(torch.ones(3))),
+    "replaced data": lambda w: setattr(w.model[0].weight, "data", torch.randn(8, 3)),
+    "replaced buffer": lambda w: setattr(w.model[1], "running_mean", torch.ones(8)),
+    "replaced forward": replace_forward,
+    "edited parameter": lambda w: w.model[0].weight.data.mul_(2),
+    "reloaded": lambda w: w.model.load_state_dict({k: v + 1 for k, v in w.model.state_dict().items()}),
+    "reloaded optimizer": lambda w: w.optimizer.load_state_dict(copy.deepcopy(w.optimizer.state_dict())),
+    "cleared optimizer": lambda w: w.optimizer.state.clear(),
+    "dropout rate": lambda w: setattr(w.model[3], "p", 0.5),
+    "weight decay": lambda w: w.optimizer.param_groups[0].update(weight_decay=0.5),
+    "setting": lambda w: w.settings.update(weight=0.01),
+    "module hook": lambda w: w.model[2].register_forward_hook(lambda module, args, out: out * 2),
+    "seed": lambda w: torch.manual_seed(5),
+}
+
+
+@pytest.mark.parametrize("change", CHANGES)
+def test_a_change_between_calls_takes_effect_and_is_compiled_too(change):
+    def scenario(wrap):
+        world = trainer(wrap)
+        losses = world.train(7)
+        CHANGES[change](world)
+        return losses, world.train(6), world.state()
+
+    built, warned = both_ways(scenario)
+    assert built >= 1 and not warned
+
+
+@pytest.mark.parametrize("optimizer", ["SGD", "Adam", "AdamW", "RMSprop", "Adadelta"])
+def test_a_schedule_needs_no_new_compilation(optimizer):
+    def scenario(wrap):
+        world = trainer(wrap, lambda params: getattr(torch.optim, optimizer)(params, 0.05))
+        schedule = torch.optim.lr_scheduler.CosineAnnealingLR(world.optimizer, 20)
+        return [(world.train(1), schedule.step()) for _ in range(20)], world.state()
+
+    assert both_ways(scenario) == (1, [])
+
+
+def test_gradient_accumulation():
+    def scenario(wrap):
+        model, seen = nn.Linear(3, 1), []
+        accumulate, optimizer = (
+            wrap(lambda x: model(x).square().mean().backward()),
+            torch.optim.SGD(model.parameters(), 0.1),
+        )
+        for step in range(20):
+            accumulate(torch.randn(4, 3))
+            seen.append(model.weight.grad)
+            if step % 3 == 2:
+                optimizer.step()
+                optimizer.zero_grad()
+        return seen, model.state_dict()
+
+    assert both_ways(scenario) == (2, [])
+
+
+@dataclasses.dataclass(slots=True)
+class Slotted:
+    scale: float = 1.0
+
+
+def reading(kind):
+    """A function that reads a Python value in some way, and a function that changes the value."""
+    cell, array, items, holder, slotted = 1.0, np.ones(3), [1.0], types.SimpleNamespace(inner={"k": [1.0]}), Slotted()
+    module = types.ModuleType("settings")
+    module.scale, tensor = 1.0, torch.ones(3)
+
+    class Settings:
+        scale = 1.0
+
+        @property
+        def doubled(self):
+            return 2 * self.scale
+
+    def set_cell(value):
+        nonlocal cell, tensor
+        cell, tensor = value, torch.full((3,), value)
+
+    def with_default(x, scale=1.0):
+        return x * scale
+
+    settings, name, twin = Settings(), "scale", copy.deepcopy(holder)
+    return {
+        "global": (lambda x: x * SCALE, lambda v: globals().update(SCALE=v)),
+        "cell": (lambda x: (x * math.exp(cell) * np.pi).sum() / np.sqrt(2), set_cell),
+        "tensor": (lambda x: x * tensor, set_cell),
+        "array": (lambda x: x * torch.from_numpy(array).float(), array.fill),
+        "array element": (lambda x: x * array[1], array.fill),
+        "list": (lambda x: x * sum(items), items.append),
+        "nested": (lambda x: x * holder.inner["k"][0], lambda v: holder.inner["k"].insert(0, v)),
+        "slot": (lambda x: x * slotted.scale, lambda v: setattr(slotted, "scale", v)),
+        "module": (lambda x: x * module.scale, lambda v: setattr(module, "scale", v)),
+        "class": (lambda x: x * settings.doubled, lambda v: setattr(Settings, "scale", v)),
+        "shadowed": (lambda x: x * settings.scale, lambda v: setattr(settings, "scale", v)),
+        "by name": (lambda x: x * getattr(settings, name), lambda v: setattr(settings, name, v)),
+        "compared": (lambda x: x * (holder == twin), lambda v: holder.inner["k"].append(v)),
+        "printed": (lambda x: x * len(str(holder)), lambda v: holder.inner["k"].append(v)),
+        "absent": (lambda x: x * getattr(holder, name, 1.0), lambda v: setattr(holder, name, v)),
+        "default": (with_default, lambda v: setattr(with_default, "__defaults__", (v,))),
+        "decorated": (torch.no_grad()(lambda x: x * cell), set_cell),
+    }[kind]
+
+
+READINGS = [
+    "global", "cell", "tensor", "array", "array element", "list", "nested", "slot", "module", "class", "shadowed",
+    "by name", "compared", "printed", "absent", "default", "decorated",
+]  # fmt: skip
+
+
+@pytest.mark.parametrize("kind", READINGS)
+def test_python_values_are_never_stale(kind):
+    def scenario(wrap):
+        function, change = reading(kind)
+        function, results = wrap(function), []
+        globals().update(SCALE=1.0)
+        for value in (2.0, 0.0, -0.0):
+            results += [1 / function(torch.ones(3)) for _ in range(5)]
+            change(value)
+        return results, 1 / function(torch.ones(3))
+
+    built, warned = both_ways(scenario)
+    assert built and not warned
+
+
+def effect(kind):
+    """A function with a side effect, or that varies by itself, and a function that reports the effect."""
+    count, log, model, ticks, rng = 0, [], nn.Linear(3, 3), itertools.count(), np.random.default_rng(0)
+    array, source = np.zeros(3, np.float32), (n for n in itertools.count())
+
+    def counter(x):
+        nonlocal count
+        count += 1
+        return x * count
+
+    def attribute(x):
+        model.last = x * 2
+        return x + 1
+
+    def sometimes(x):
+        x.sum() > 1.5 and log.append(1)
+        return x * 2
+
+    def swallowing(x):
+        try:
+            return x * float(x.sum())
+        except:  # noqa: E722
+            return x
+
+    def printing(x):
+        print("called")
+        return x * 2
+
+    def reseeding(x):
+        torch.manual_seed(3)
+        return x + torch.rand(3)
+
+    if kind == "module hook":
+        model.register_forward_hook(lambda module, args, out: log.append(out.detach()))
+    if kind == "tensor hook":
+        model.weight.register_hook(lambda grad: log.append(grad))
+    function = {
+        "counter": counter, "attribute": attribute, "sometimes": sometimes, "printing": printing,
+        "reseeding": reseeding, "swallowing": swallowing,
+        "append": lambda x: log.append(x.sum().item()),
+        "module hook": lambda x: model(x).sum().backward(),
+        "tensor hook": lambda x: model(x).sum().backward(),
+        "random": lambda x: x * random.random(),
+        "uniform": lambda x: x * random.uniform(0, 1),
+        "numpy random": lambda x: x * np.random.rand(),
+        "numpy generator": lambda x: x * rng.random(),
+        "iterator": lambda x: x * next(ticks),
+        "generator": lambda x: x * next(source),
+        "clock": lambda x: x * (time.time() > 0),
+        "array write": lambda x: torch.from_numpy(array).add_(x).sum(),
+        "float": lambda x: x * math.sqrt(x.sum().item()),
+        "text": lambda x: f"{x.sum().item():.2f}",
+        "mask": lambda x: x[x > 0.5] * 2,
+        "slice": lambda x: torch.arange(99)[: int(x.sum() * 30)],
+        "to numpy": lambda x: x.numpy() * 2,
+        "new shapes": lambda x: x * 2,
+    }[kind]  # fmt: skip
+    return function, lambda: (count, log, getattr(model, "last", None), array)
+
+
+EFFECTS = [
+    "counter", "attribute", "sometimes", "printing", "reseeding", "swallowing", "append", "module hook",
+    "tensor hook", "random", "uniform", "numpy random", "numpy generator", "iterator", "generator", "clock",
+    "array write", "float", "text", "mask", "slice", "to numpy", "new shapes",
+]  # fmt: skip
+
+
+@pytest.mark.parametrize("kind", EFFECTS)
+def test_what_cannot_be_replayed_runs_eagerly_and_says_why_once(kind, capsys):
+    def scenario(wrap):
+        function, report = effect(kind)
+        function = wrap(function)
+        results = [function(torch.rand(size if kind == "new shapes" else 3)) for size in range(40)]
+        return results, report(), capsys.readouterr().out
+
+    _, warned = both_ways(scenario)
+    assert len(warned) == 1 and "runs eagerly, because" in warned[0]
+
+
+def test_a_branch_on_values_takes_the_right_side_and_undoes_nothing_twice():
+    def scenario(wrap):
+        total = torch.zeros(3)
+
+        def step(x):
+            total.add_(x + torch.rand(3))
+            if total.sum().sin() > 0:
+                return total * torch.rand(3)
+            return -total
+
+        step = wrap(step)
+        return [step(torch.rand(3)) for _ in range(40)]
+
+    assert both_ways(scenario)[0] == 2
+
+
+def test_results_are_not_overwritten_and_draws_are_fresh():
+    def scenario(wrap):
+        def step(x):
+            noisy = x + torch.randn(4, 5)
+            return {
+                "noisy": noisy,
+                "same": noisy,
+                "row": noisy[0],
+                "ints": torch.randint(9, (3,)),
+                "fixed": torch.ones(2),
+                "x": x,
+            }
+
+        step = wrap(step)
+        results = [step(torch.ones(4, 5)) for _ in range(8)]
+        for result in results:
+            result["row"].mul_(2)
+            result["fixed"].add_(1)
+        return results
+
+    assert both_ways(scenario) == (1, [])
+
+
+def test_inputs_that_share_memory_or_are_written():
+    def scenario(wrap):
+        step, results = wrap(lambda a, b: a.add_(1) * b), []
+        for turn in range(12):
+            a = torch.rand(4)
+            b = a if turn == 8 else a[:] if turn == 9 else a.data if turn == 10 else torch.rand(4)
+            results += [step(a, b), a]
+        return results
+
+    assert both_ways(scenario)[0]
+
+
+def test_a_bad_class_index_raises_and_leaves_what_eager_leaves():
+    def scenario(wrap):
+        world = trainer(wrap)
+        world.train(7)
+        with pytest.raises(IndexError, match="index 3"):
+            world.step(torch.randn(6, 3), torch.tensor([0, 1, 2, 3, 0, 0]))
+        ignored = world.step(torch.randn(6, 3), torch.tensor([0, 1, 2, -100, 0, 0]))
+        return ignored, world.train(2), world.state()
+
+    assert both_ways(scenario)[0]
+
+
+@pytest.mark.parametrize("name", ["exp", "log", "log1p", "tanh", "sigmoid", "relu", "sqrt", "max", "abs", "erf"])
+def test_elementary_functions_over_all_of_float32(name):
+    special = [0.0, -0.0, math.inf, -math.inf, math.nan, 1e-45, 88.7, 88.8, -103.9, -1.0, 1.0]
+    magnitudes = np.geomspace(1e-44, 3e38, 20001)
+    x = torch.tensor([*special, *magnitudes, *-magnitudes, *np.linspace(-20, 20, 4001)], dtype=torch.float32)
+    function = torch.compile(lambda x: getattr(x, name)() if name != "max" else x.view(-1, 2).amax(1))
+    results = [function(x) for _ in range(4)]
+    assert compiler.source(function)
+    np.testing.assert_allclose(results[-1], results[0], rtol=6e-7, atol=1e-38)
+
+
+def test_a_replay_invalidates_graphs_that_saved_what_it_writes():
+    weight = torch.ones(3, requires_grad=True)
+    shrink = torch.compile(torch.no_grad()(lambda: weight.mul_(0.9)))
+    for _ in range(4):
+        loss = (weight * weight).sum()
+        assert shrink() is weight
+        with pytest.raises(RuntimeError, match="inplace"):
+            loss.backward()
+
+
+def test_a_returned_loss_looks_spent():
+    model = nn.Linear(2, 1)
+
+    @torch.compile(mode="reduce-overhead")
+    def step(x):
+        loss = model(x).square().mean()
+        loss.backward()
+        return loss
+
+    loss = [step(torch.ones(3, 2)) for _ in range(6)][-1]
+    assert compiler.source(step) and "MeanBackward0" in repr(loss)
+    with pytest.raises(RuntimeError, match="second time"):
+        loss.backward()
+
+
+def test_a_compiled_module_trains_and_is_compiled_for_inference():
+    def scenario(wrap):
+        original = nn.Sequential(nn.Linear(3, 4), nn.BatchNorm1d(4), nn.Linear(4, 1))
+        model = wrap(original)
+        optimizer, seen = torch.optim.SGD(model.parameters(), 0.1), []
+        for _ in range(6):
+            model.train()(torch.randn(6, 3)).square().mean().backward()
+            optimizer.step()
+            model.zero_grad()
+            with torch.no_grad():
+                seen.append(model.eval()(torch.randn(6, 3)))
+        return seen, original.state_dict()
+
+    assert both_ways(scenario)[0] == 1
+    model = copy.deepcopy(torch.compile(nn.Linear(2, 1)))
+    assert list(model.state_dict()) == ["_orig_mod.weight", "_orig_mod.bias"] and model.in_features == 2
+
+
+def test_methods_nested_functions_and_threads():
+    class Scaler:
+        def __init__(self, scale):
+            self.scale = scale
+
+        @torch.compile
+        def apply(self, x):
+            return inner(x) * self.scale
+
+    inner, wrong = torch.compile(lambda x: x + 1), []
+
+    def work(scale):
+        wrong.extend(n for n in range(300) if Scaler(scale).apply(torch.full((9,), n * 1.0))[0] != (n + 1) * scale)
+
+    threads = [threading.Thread(target=work, args=(scale,)) for scale in (2, 3)]
+    with warnings.catch_warnings(action="ignore"):
+        [thread.start() for thread in threads]
+        [thread.join() for thread in threads]
+    assert not wrong and compiler.source(Scaler.apply)
+
+
+def test_on_the_gpu_it_is_right_and_says_that_it_is_not_compiled():
+    def scenario(wrap):
+        model = nn.Linear(2, 1).cuda()
+        step = wrap(lambda x: model(x).sum().backward())
+        return [(step(torch.rand(3, 2, device="cuda")), model.weight.grad.clone()) for _ in range(5)]
+
+    built, warned = both_ways(scenario)
+    assert not built and len(warned) == 1 and "GPU" in warned[0]
+
+
+PROGRAM = """
+import microtorch as torch
+double = torch.compile(lambda x: x * 2)
+print([double(torch.tensor(n)).item() for n in range(6)])
+"""
+
+
+def test_without_numba_it_says_what_to_install():
+    result = subprocess.run(
+        [sys.executable, "-c", "import sys; sys.modules['numba'] = None" + PROGRAM], capture_output=True, text=True
+    )
+    assert result.stdout == "[0, 2, 4, 6, 8, 10]\n" and "pip install numba" in result.stderr
+
+
+def test_the_cache_is_private_and_survives_damage(tmp_path, monkeypatch):
+    def run():
+        result = subprocess.run([sys.executable, "-c", PROGRAM], capture_output=True, text=True)
+        assert (result.stdout, result.stderr) == ("[0, 2, 4, 6, 8, 10]\n", "")
+        return sorted(path for path in folder.rglob("*") if path.is_file())
+
+    folder = tmp_path / "cache"
+    monkeypatch.setenv("MICROTORCH_CACHE_DIR", str(folder))
+    files = run()
+    assert any(path.suffix == ".nbc" for path in files) and folder.stat().st_mode & 0o077 == 0
+    for path in files:
+        path.write_text("raise SystemExit('damaged')")
+    run()
+    for path in files:
+        path.unlink()
+    folder.chmod(0o777)
+    assert run() == []

@@ -1,1 +1,0 @@
-"""The stand-in for CuPy's counterpart of SciPy."""

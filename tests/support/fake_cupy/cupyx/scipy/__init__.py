@@ -1,0 +1,1 @@
+"""The fake CuPy's counterpart of SciPy."""
