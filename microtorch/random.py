@@ -39,7 +39,7 @@ class Generator(Stream):
         if not isinstance(new_state, TensorBase) or new_state.dtype is not dtypes.uint8:
             found = new_state.dtype if isinstance(new_state, TensorBase) else f"a {type(new_state).__name__}"
             raise TypeError(f"a random state is a tensor of torch.uint8, not {found}")
-        self._restore(devices.to_host(new_state._array))
+        self._restore(new_state.numpy(force=True))
         return self
 
     def clone_state(self) -> Generator:
@@ -214,7 +214,7 @@ def normal(
 @composite
 def bernoulli(input: Tensor, *, generator: Source = None) -> Tensor:
     """1 with the probability that each element gives, and otherwise 0."""
-    dtypes.require_floating("bernoulli", input._array, NotImplementedError)
+    dtypes.require_floating("bernoulli", input, NotImplementedError)
     draws = bernoulli_(input.new_zeros(input.shape), input, generator=generator)
     return draws + input.sign() * 0 if input.requires_grad else draws  # PyTorch's gradient of zero
 
@@ -222,7 +222,7 @@ def bernoulli(input: Tensor, *, generator: Source = None) -> Tensor:
 @composite
 def multinomial(input: Tensor, num_samples: int, replacement: bool = False, *, generator: Source = None) -> Tensor:
     """Indices drawn in proportion to the weights in a vector, or in each row of a matrix."""
-    weights, stream = devices.to_host(input._array), generator or default_generator
+    weights, stream = input.numpy(force=True), generator or default_generator
     dtypes.require_floating("multinomial", weights)
     if weights.ndim not in (1, 2) or num_samples < 1 or (not replacement and num_samples > weights.shape[-1]):
         raise RuntimeError(
@@ -255,7 +255,7 @@ def uniform_(self: Tensor, from_: float = 0, to: float = 1, *, generator: Source
         raise TypeError(f"uniform_() got unexpected arguments {list(keywords)}")
     if low > high:
         raise RuntimeError(f"uniform_ needs from <= to, but got {low} and {high}")
-    draws = (generator or default_generator).uniform(self._array.size, np.promote_types(dtype, np.float32))
+    draws = (generator or default_generator).uniform(self.numel(), np.promote_types(dtype, np.float32))
     values = (draws.astype(np.float64) * float(high - low) + float(low)).astype(dtype)  # rounded once, as PyTorch does
     values[values == high] = low
     return _fill(self, values)
@@ -278,17 +278,17 @@ def bernoulli_(self: Tensor, p: Any = 0.5, *, generator: Source = None) -> Tenso
     if not np.all((chance >= 0) & (chance <= 1)):
         raise RuntimeError("bernoulli needs probabilities between 0 and 1")
     if not isinstance(p, TensorBase):
-        return _fill(self, stream.below(self._array.size, p))
-    draws = stream.uniform(self._array.size, np.promote_types(chance.dtype, np.float32))
+        return _fill(self, stream.below(self.numel(), p))
+    draws = stream.uniform(self.numel(), np.promote_types(chance.dtype, np.float32))
     return self.copy_(wrap(np.asarray(in_memory_order(draws, self._array) < chance)))
 
 
 def exponential_(self: Tensor, lambd: float = 1, *, generator: Source = None) -> Tensor:
     """Fill with exponentially distributed numbers of mean 1 / `lambd`."""
-    dtypes.require_floating("exponential_", self._array)
+    dtypes.require_floating("exponential_", self)
     if not lambd > 0:
         raise RuntimeError(f"exponential_ needs a positive rate, not {lambd}")
-    return _fill(self, _exponential(generator or default_generator, self._array.size) / lambd)
+    return _fill(self, _exponential(generator or default_generator, self.numel()) / lambd)
 
 
 def random_(self: Tensor, low: int = 0, to: int | None = None, *, generator: Source = None) -> Tensor:
@@ -316,7 +316,7 @@ def _fill(tensor: Tensor, values: np.ndarray) -> Tensor:
 
 def _blank_like(input: Tensor, dtype: DType, device: DeviceLike) -> Tensor:
     options = like(input, dtype, device, False)
-    blank = np.empty(input._array.size, dtypes.to_numpy(options["dtype"]))
+    blank = np.empty(input.numel(), dtypes.to_numpy(options["dtype"]))
     return leaf(in_memory_order(blank, input._array), options["device"], False)
 
 

@@ -80,7 +80,7 @@ def lines_in(folder):
 
 def test_the_readme_says_how_large_the_engine_and_the_rest_are():
     engine, rest = re.search(
-        r"about (\d+) lines.*?about ([\d,]+) lines", (ROOT / "README.md").read_text(), re.S
+        r"about (\d+) lines.*?about ([\d,]+)\slines", (ROOT / "README.md").read_text(), re.S
     ).groups()
     assert lines_in("microtorch/engine") == pytest.approx(int(engine), rel=0.05)
     assert lines_in("microtorch") - int(engine) == pytest.approx(int(rest.replace(",", "")), rel=0.1)

@@ -19,7 +19,7 @@ class dtype:
 
     def __init__(self, name: str) -> None:
         self.numpy = np.dtype(name)
-        self.itemsize = self.numpy.itemsize
+        self.itemsize, self.kind = self.numpy.itemsize, self.numpy.kind
         self.is_floating_point = self.numpy.kind == "f"
         self.is_signed = self.numpy.kind in "if"
         FROM_NUMPY[self.numpy] = self
@@ -89,7 +89,7 @@ def to_numpy(requested: Any, otherwise: np.dtype | None = None) -> np.dtype:
 
 def of(value: Array | float) -> np.dtype:
     """The dtype of an array, or the one that a Python number becomes."""
-    if isinstance(value, (bool, int, float)) and not isinstance(value, np.generic):
+    if type(value) is not np.ndarray and isinstance(value, (bool, int, float)) and not isinstance(value, np.generic):
         return _default_float.numpy if isinstance(value, float) else np.dtype(type(value))
     return value.dtype
 
@@ -142,7 +142,7 @@ def promote_floating(a: Array, b: Array) -> tuple[Array, Array]:
 
 
 def require_floating(name: str, array: Array, error: type[Exception] = RuntimeError) -> None:
-    """Refuse integers and booleans."""
+    """Refuse integers and booleans. Like the other checks here, it takes an array or a tensor."""
     if array.dtype.kind != "f":
         raise error(f"{name} needs a floating-point tensor, not {array.dtype}: convert it with .float()")
 

@@ -63,6 +63,11 @@ maximum, minimum = _against_number(np.maximum), _against_number(np.minimum)
 _filled = functools.lru_cache(maxsize=64)(np.full)
 
 
+def number_for(array: Array, number: float) -> Array:
+    """`number`, to combine with the floating-point `array`. A Python number would double a small op's time."""
+    return _filled((), number, array.dtype) if type(array) is np.ndarray else number
+
+
 def multiply(a: Array, b: Array) -> Array:
     """`a * b`, in PyTorch's dtype."""
     left, right = dtypes.promote(a, b)

@@ -17,6 +17,7 @@ from microtorch.arrays import Array, Shape, kernels, shapes
 _RUN = 32  # the terms that one fold adds up
 _LONGEST_UNFOLDED = 128
 _LANES = 8  # neighbours in memory are added in at least this many separate sums, so such a sum may be longer
+_LONGEST_DOT = 4 * _LANES * _LONGEST_UNFOLDED
 _BLAS_FLOATS = (np.dtype("float32"), np.dtype("float64"))
 
 
@@ -53,7 +54,7 @@ def squared_deviations(array: Array, axes: Shape, keepdims: bool) -> Array:
 def sum_of_squares(array: Array) -> Array:
     """The sum of the squares of all elements."""
     vector = array.ravel()
-    return vector.dot(vector) if vector.size <= 4 * _LANES * _LONGEST_UNFOLDED else total(vector * vector, (0,))
+    return vector.dot(vector) if vector.size <= _LONGEST_DOT else total(vector * vector, (0,))
 
 
 @functools.lru_cache(maxsize=1024)

@@ -52,8 +52,9 @@ class detect_anomaly(contextlib.AbstractContextManager[None]):
 def _apply_and_check(op: Op, args: Sequence[Any]) -> Any:
     """The engine's `apply`, looking for a nan in the result now, and in the gradients later."""
     values, parents = op.unwrap(args)
+    had_nan = _has_nan(values)
     result, place = op.record(args, values, parents, op.run(values)), _users_line()
-    if _has_nan(result) and not _has_nan(values):
+    if _has_nan(result) and not had_nan:
         raise NanError(f"{op.name} made a nan from inputs that had none, at\n{place}")
     for one in result if isinstance(result, tuple) else [result]:
         node = outputs.source(one.grad_fn) if isinstance(one, Tensor) and one.grad_fn else None

@@ -7,7 +7,7 @@ from typing import Any
 
 from microtorch.arrays import Array
 from microtorch.arrays.array_mode import in_array_mode
-from microtorch.engine.op import Parents
+from microtorch.engine.op import Parents, Shares
 from microtorch.extensions import hooks
 from microtorch.extensions.declaring import P, Rule, on_tensors
 from microtorch.extensions.higher_order import with_history
@@ -16,11 +16,11 @@ from microtorch.tensors import Tensor
 
 
 class _CustomOp(ViewOp):
-    def vjp(self, grad: Array, saved: Sequence[Any], parents: Parents) -> Sequence[Array]:
+    def vjp(self, grad: Array, saved: Sequence[Any], parents: Parents) -> Shares:
         if in_array_mode():
             saved = with_history(saved)
         shares = hooks.call_user(super().vjp, hooks.for_user(grad), saved, parents)
-        return list(map(hooks.from_user, shares))
+        return [(parent, hooks.from_user(share)) for parent, share in shares]
 
 
 def op(**rules: Rule) -> Callable[[Callable[P, Array]], Callable[P, Tensor]]:
@@ -35,6 +35,7 @@ def op(**rules: Rule) -> Callable[[Callable[P, Array]], Callable[P, Tensor]]:
 
     A rule turns `grad`, the gradient of the result, into that of its input. Its other parameters name what it needs:
     any argument, `out` for the result, or `input_shape` for the shape of its own input. It gets tensors, so it may use
-    any of microtorch's functions and methods, and then gives derivatives of every order.
+    any of microtorch's functions and methods, and then gives derivatives of every order. A tensor argument that has no
+    gradient gets None for a rule.
     """
     return lambda forward: on_tensors(_CustomOp(forward, rules))

@@ -9,7 +9,7 @@ from typing import Any
 
 from microtorch.arrays import Array, memory
 from microtorch.engine.graph import Node, this_thread
-from microtorch.engine.op import Op, Parents, apply
+from microtorch.engine.op import Op, Parents, Shares, apply
 from microtorch.engine.tensor import wrap
 from microtorch.extensions import hooks, outputs
 from microtorch.extensions.declaring import array_of
@@ -121,10 +121,11 @@ class _FunctionOp(Op):
         ctx._dirty = ctx._constant = ()
         return tuple(results) if isinstance(returned, tuple) else results[0]
 
-    def vjp(self, grad: Any, saved: Sequence[Any], parents: Parents) -> Sequence[Array]:
+    def vjp(self, grad: Any, saved: Sequence[Any], parents: Parents) -> Shares:
         call, *arrays = saved
         incoming = {position: hooks.for_user(one) for position, one in grad.items()}
-        return list(map(hooks.from_user, hooks.call_user(call.backward, incoming, list(map(array_of, arrays)))))
+        shares = hooks.call_user(call.backward, incoming, list(map(array_of, arrays)))
+        return outputs.paired(parents, map(hooks.from_user, shares))
 
 
 def _own_tensors(given: Sequence[Any], args: Sequence[Any]) -> list[Any]:

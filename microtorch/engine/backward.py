@@ -14,7 +14,7 @@ from microtorch.arrays import Array, kernels, sums
 from microtorch.arrays.array_mode import array_mode, as_array
 from microtorch.engine import versions
 from microtorch.engine.graph import Node
-from microtorch.engine.op import Parents
+from microtorch.engine.op import Parents, Shares
 from microtorch.engine.tensor import TensorBase, wrap
 
 Seeds: TypeAlias = Sequence[tuple[Node, Array]]  # the node of each output, and the gradient that it starts with
@@ -22,12 +22,11 @@ Seeds: TypeAlias = Sequence[tuple[Node, Array]]  # the node of each output, and 
 
 def seed(output: TensorBase) -> tuple[Node, Array]:
     """Where a pass from a loss starts: d(loss)/d(loss) = 1."""
-    node, shape = output._current_node(), list(output._array.shape)
-    if node is None:
+    if (node := output._current_node()) is None:
         raise no_graph_error("an output", output)
     if output._array.size != 1:
         raise RuntimeError(
-            f"grad can be implicitly created only for scalar outputs, and this one has shape {shape}: "
+            f"grad can be implicitly created only for scalar outputs, and this one has shape {list(node.shape)}: "
             "reduce it with .sum() or .mean(), or pass a gradient of that shape"
         )
     return node, kernels.one_like(output._array)
@@ -36,7 +35,7 @@ def seed(output: TensorBase) -> tuple[Node, Array]:
 class BackwardPass:
     """One walk over a graph. Seam: hooks, pruning and higher derivatives are subclasses that change a step or two."""
 
-    def __init__(self, retain_graph: bool = False, targets: Collection[Node] = ()) -> None:
+    def __init__(self, retain_graph: bool | None = False, targets: Collection[Node] = ()) -> None:
         self.retain_graph = retain_graph
         self.targets = targets  # nodes whose gradient is wanted even if they are not leaves
         self.grads: dict[Node, Array] = {}  # each node's gradient so far
@@ -61,15 +60,16 @@ class BackwardPass:
             self.accumulate(node, grad)
         while self.waiting:
             _, node = heappop(self.waiting)
-            grad = self.total(node)
-            for parent, share in zip(node.parents, self.vjp(node, grad, node.parents)):
-                if parent is not None and share is not None:
-                    self.accumulate(parent, share)
+            for parent, share in self.vjp(node, self.total(node), node.parents):
+                self.accumulate(parent, share)
 
     def accumulate(self, node: Node, grad: Array) -> None:
         """A value that was used several times gets the sum of the gradients from those uses."""
-        if grad.shape != node.shape or grad.dtype is not node.dtype:
-            grad = self.fit(grad, node)
+        # First undo what broadcasting and type promotion did to the value, so that no rule has to.
+        if grad.shape != node.shape:
+            grad = sums.sum_to(grad, node.shape)
+        if grad.dtype != node.dtype:
+            grad = grad.astype(node.dtype)
         if node in self.grads:
             self.grads[node] = self.grads[node] + grad  # never `+=`: the rule of `a + b` gives one array to both
         else:
@@ -77,21 +77,15 @@ class BackwardPass:
             if node.op is not None:
                 heappush(self.waiting, (-node.time, node))
 
-    def fit(self, grad: Array, node: Node) -> Array:
-        """Undo what broadcasting and type promotion did to an input, so that no rule has to."""
-        if grad.shape != node.shape:
-            grad = sums.sum_to(grad, node.shape)
-        return grad if grad.dtype == node.dtype else grad.astype(node.dtype)
-
     def total(self, node: Node) -> Array:
         """The gradient of `node`, now that it is complete. It is forgotten, unless it was asked for."""
         return self.grads[node] if node in self.targets else self.grads.pop(node)
 
-    def vjp(self, node: Node, grad: Array, parents: Parents) -> Sequence[Array]:
+    def vjp(self, node: Node, grad: Array, parents: Parents) -> Shares:
         """Each parent's share of `grad`. The node has then done its work, and lets go of what it saved."""
-        assert node.op is not None
-        shares = node.op.vjp(grad, self.saved(node), parents)
-        if node.op.saves_values and not self.retain_graph:
+        op: Any = node.op
+        shares = op.vjp(grad, self.saved(node), parents)
+        if op.saves_values and not self.retain_graph:
             node.saved, node.parents = None, ()
         return shares
 
@@ -119,7 +113,7 @@ class BackwardPass:
         if grad.base is not None or id(grad) in self.handed_out or not grad.flags.c_contiguous:
             grad = grad.copy()
         self.handed_out.add(id(grad))
-        return wrap(as_array(grad))
+        return wrap(grad if grad.ndim else as_array(grad))
 
 
 def no_graph_error(role: str, tensor: TensorBase) -> RuntimeError:

@@ -56,8 +56,10 @@ class Node:
 class _ThreadState(threading.local):
     """Every thread starts from these values."""
 
-    recording = True  # whether ops make nodes; `no_grad` switches it off
     interceptor: Callable[..., Any] | None = None  # seam: takes over `apply`, as `compile` and `detect_anomaly` do
+
+    def __init__(self) -> None:
+        self.recording = True  # whether ops make nodes; `no_grad` switches it off
 
 
 this_thread = _ThreadState()

@@ -18,18 +18,19 @@ from __future__ import annotations
 
 import functools
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeAlias
 
-from numpy import asarray, generic, ndarray
+from numpy import generic, ndarray
 
 from microtorch.arrays import Array, errors
-from microtorch.arrays.array_mode import array_mode, in_array_mode
+from microtorch.arrays.array_mode import array_mode, as_array, in_array_mode
 from microtorch.arrays.dtypes import NUMBERS
 from microtorch.engine.graph import Node, this_thread
 from microtorch.engine.tensor import TensorBase, wrap
 
 Parents: TypeAlias = Sequence[Node | None]
+Shares: TypeAlias = Iterable[tuple[Node, Array]]  # gradients, each with the node that it is for
 
 
 def apply(op: Op, args: Sequence[Any]) -> Any:
@@ -48,7 +49,8 @@ class Op:
         self.forward, self.name, self.printed = forward, forward.__name__.strip("_"), printed
         self.parameters = _parameters(forward)
         offered = [*self.parameters, "out", "input_shape"]
-        self.rules = [Rule(input, function, offered) for input, function in rules.items() if function is not None]
+        settings = [name for name in self.parameters if name not in rules]  # such as `dim`; these are always saved
+        self.rules = [Rule(input, rule, offered, settings) for input, rule in rules.items() if rule is not None]
         # Where only shapes and settings are saved there is nothing to free, and backward() may come by again.
         self.saves_values = any(name == "out" or name in rules for rule in self.rules for name in rule.names)
 
@@ -57,9 +59,10 @@ class Op:
         values, parents, on_gpu = [], [], False
         for arg in args:
             if isinstance(arg, TensorBase):
-                values.append(arg._array)
-                parents.append(arg._current_node())
-                on_gpu = on_gpu or type(arg._array) is not ndarray
+                values.append(array := arg._array)
+                parents.append(arg._node if arg._base is None else arg._current_node())
+                if type(array) is not ndarray:
+                    on_gpu = True
             else:
                 values.append(arg if type(arg) in _PLAIN else _plain(self.name, arg))
                 parents.append(None)
@@ -73,31 +76,35 @@ class Op:
             out = array_mode().run(self.forward, *values)
         except Exception as error:
             raise errors.explain(self.name, values, error) from error.__cause__
-        return asarray(out) if isinstance(out, generic) else out  # NumPy gives a scalar for a 0-d result
+        return out if type(out) is ndarray else as_array(out)  # NumPy gives a scalar for a 0-d result
 
     def record(self, args: Sequence[Any], values: list[Any], parents: Parents, out: Any) -> Any:
         """The result as a tensor. It gets a node if a gradient can flow from it to an input that wants one."""
-        if this_thread.recording and out.dtype.kind == "f" and (saved := self.save([*values, out], parents)):
+        if this_thread.recording and out.dtype.kind == "f" and (saved := self.save(values, parents, out)):
             return wrap(out, Node(self, parents, saved, out))
         return wrap(out)
 
-    def save(self, values: list[Any], parents: Parents) -> list[Any] | None:
-        """`values` without the arrays that no rule will read; or None if no rule will run at all."""
-        saved = None
+    def save(self, values: list[Any], parents: Parents, out: Array) -> list[Any] | None:
+        """The arguments and the result, with None for each array that no rule will read. None if no rule will run."""
+        values.append(out)
+        saved, is_needed = [None] * len(values), False
         for rule in self.rules:
             if parents[rule.input] is not None:
-                saved = saved or [value if type(value) in NUMBERS else None for value in values]
+                is_needed = True
                 for position in rule.saves:
                     saved[position] = values[position]
-        return saved
+            elif type(values[rule.input]) in NUMBERS:  # the 1 in `x + 1` costs nothing, and pictures can use it
+                saved[rule.input] = values[rule.input]
+        return saved if is_needed else None
 
-    def vjp(self, grad: Array, saved: Sequence[Any], parents: Parents) -> Sequence[Array]:
-        """Given the gradient of the result, the gradient of each argument that has a parent."""
-        grads = [None] * len(parents)
+    def vjp(self, grad: Array, saved: Sequence[Any], parents: Parents) -> Shares:
+        """Given the gradient of the result, each parent's share of it."""
+        shares = []
         for rule in self.rules:
             if (parent := parents[rule.input]) is not None:
-                grads[rule.input] = rule.function(grad, *rule.select([*saved, parent.shape]))
-        return grads
+                given = rule.select([*saved, parent.shape] if rule.needs_shape else saved)
+                shares.append((parent, rule.function(grad, *given)))
+        return shares
 
     def printed_name(self, node: Node) -> str:
         """What PyTorch prints for `node`. `printed` is that name or a function for it, if ours is not the same."""
@@ -127,12 +134,13 @@ class Op:
 class Rule:
     """The VJP for one input of an op. The names of its parameters say what it is to be given."""
 
-    def __init__(self, input: str, function: Callable[..., Array], offered: list[str]) -> None:
+    def __init__(self, input: str, function: Callable[..., Array], offered: list[str], settings: list[str]) -> None:
         self.function, self.names = function, _parameters(function)[1:]  # the first is `grad`
         if unknown := [name for name in (input, *self.names) if name not in offered]:
             raise TypeError(f"the rule for {input} names {unknown}, but can only name {offered}")
         self.input = offered.index(input)
-        self.saves = [offered.index(name) for name in self.names if name != "input_shape"]
+        self.saves = [offered.index(name) for name in {*self.names, *settings} - {"input_shape"}]
+        self.needs_shape = "input_shape" in self.names
         self.select = _selector([offered.index(name) for name in self.names])
 
 

@@ -36,12 +36,13 @@ def version_of(array: Array) -> _Version:
     return version
 
 
-def stamp(array: Array) -> None:
-    """Note that `array` is being changed in place."""
+def stamp(array: Array) -> Array:
+    """Note that `array` is being changed in place, and return it."""
     global last_write
     (_versions.get(id(array)) or version_of(array)).time = now = tick()
     if now > last_write:  # another thread may have been quicker
         last_write = now
+    return array
 
 
 def changed_since(node: Node, value: Any) -> bool:

@@ -10,7 +10,7 @@ sparse.py         gradients that are mostly zero               a gradient that c
 hooks.py          users' code within a pass                    Node.hooks
 passes.py         a pass with hooks and sparse gradients       BackwardPass.total
 pruning.py        a pass that wants only some gradients        BackwardPass.vjp
-higher_order.py   a pass that is itself recorded               BackwardPass.saved, BackwardPass.fit
+higher_order.py   a pass that is itself recorded               BackwardPass.saved, BackwardPass.accumulate
 adjoints.py       the ops that this pass needs
 differentiate.py  `backward` and `grad`, which choose a pass
 """

@@ -45,9 +45,9 @@ def composite(function: F) -> F:
     def call(*args: Any, **kwargs: Any) -> Any:
         if args and not isinstance(args[0], TensorBase):
             raise errors.not_a_tensor(function.__name__, args[0])
-        if "axis" in kwargs or "keepdims" in kwargs:
-            kwargs = {_NUMPY_SPELLINGS.get(name, name): value for name, value in kwargs.items()}
-        return function(*args, **kwargs)
+        if not kwargs:
+            return function(*args)
+        return function(*args, **{_NUMPY_SPELLINGS.get(name, name): value for name, value in kwargs.items()})
 
     return cast(F, call)
 

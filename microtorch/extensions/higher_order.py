@@ -5,8 +5,8 @@ Ops on tensors are recorded, so each gradient comes out with a graph of its own,
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
-from itertools import chain, repeat
+from collections.abc import Sequence
+from heapq import heappush
 from typing import Any
 
 from microtorch.arrays import Array
@@ -17,7 +17,7 @@ from microtorch.engine.tensor import TensorBase, wrap
 from microtorch.extensions import adjoints
 from microtorch.extensions.grad_mode import enable_grad
 from microtorch.extensions.pruning import PrunedPass
-from microtorch.extensions.sparse import dense
+from microtorch.extensions.sparse import SparseGradient
 
 
 class RecordedPass(PrunedPass):
@@ -33,12 +33,20 @@ class RecordedPass(PrunedPass):
     def saved(self, node: Node) -> Sequence[Any]:
         return with_history(super().saved(node), [*node.parents, node])  # the arguments, and then the result
 
-    def fit(self, grad: Array, node: Node) -> Array:
-        # Every gradient comes here, as a tensor's dtype is never NumPy's.
-        grad = dense(grad)
-        if grad._array.shape != node.shape:
-            grad = adjoints.sum_to(grad, node.shape)
-        return grad if grad._array.dtype == node.dtype else adjoints.cast(grad, node.dtype)
+    def accumulate(self, node: Node, grad: Array) -> None:
+        if type(grad) is SparseGradient:
+            grad = grad.dense()
+        if isinstance(grad, TensorBase):  # the gradients of several outputs are fitted already
+            if grad._array.shape != node.shape:
+                grad = adjoints.sum_to(grad, node.shape)
+            if grad._array.dtype != node.dtype:
+                grad = adjoints.cast(grad, node.dtype)
+        if node in self.grads:
+            self.grads[node] = self.grads[node] + grad
+        else:
+            self.grads[node] = grad
+            if node.op is not None:
+                heappush(self.waiting, (-node.time, node))
 
     @enable_grad()
     def store(self, tensor: TensorBase, grad: Array) -> None:
@@ -48,7 +56,10 @@ class RecordedPass(PrunedPass):
         return grad
 
 
-def with_history(saved: Sequence[Any], nodes: Iterable[Node | None] = ()) -> list[Any]:
+def with_history(saved: Sequence[Any], nodes: Sequence[Node | None] = ()) -> list[Any]:
     """Saved values as the op was given them: each array a tensor again, with the node that it had then."""
-    pairs = zip(saved, chain(nodes, repeat(None)))
-    return [wrap(value, node) if hasattr(value, "strides") else value for value, node in pairs]
+    restored = list(saved)
+    for position, value in enumerate(saved):
+        if value is not None and hasattr(value, "strides"):
+            restored[position] = wrap(value, nodes[position] if position < len(nodes) else None)
+    return restored

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Callable
-from contextvars import Context, ContextVar
 from typing import TYPE_CHECKING, Any
 
 from microtorch.arrays import Array, devices
@@ -16,7 +16,7 @@ from microtorch.extensions.grad_mode import no_grad
 if TYPE_CHECKING:
     from microtorch.tensors import Tensor
 
-caller = ContextVar[Context]("caller")  # within a pass, the context of the code that started it
+this_pass = threading.local()  # its `caller` is the context of the code that started the latest pass
 
 
 class RemovableHandle:
@@ -42,7 +42,7 @@ def call_user(function: Callable[..., Any], *args: Any) -> Any:
     if not in_array_mode():  # a recorded pass
         return function(*args)
     with no_grad():
-        return caller.get().run(function, *args)
+        return this_pass.caller.copy().run(function, *args)
 
 
 def for_user(grad: Array) -> Tensor:

@@ -15,7 +15,7 @@ import numpy as np
 from microtorch.arrays import Array, devices, dtypes, memory, shapes
 from microtorch.engine import versions
 from microtorch.engine.graph import Node, this_thread, tick
-from microtorch.engine.op import Op, Parents, apply
+from microtorch.engine.op import Op, Parents, Shares, apply
 from microtorch.engine.tensor import TensorBase, wrap
 from microtorch.extensions import adjoints, views
 from microtorch.extensions.grad_mode import enable_grad
@@ -30,8 +30,7 @@ EVERYTHING = (...,)
 
 def edit(tensor: TensorBase) -> Array:
     """The array of `tensor`, for an unrecorded change such as an optimizer's step."""
-    versions.stamp(array := tensor._array)
-    return array
+    return versions.stamp(tensor._array)
 
 
 def assign(target: TensorBase, index: Index, value: TensorBase | float) -> None:
@@ -48,8 +47,7 @@ def _write(target: Array, index: Index, value: Array) -> Array:
                 f"cannot write shape {list(value.shape)} into a selection of shape {list(wanted)}"
             ) from None
         raise RuntimeError(f"cannot store this value in a tensor of {target.dtype}: {error}") from None
-    versions.stamp(target)
-    return target
+    return versions.stamp(target)
 
 
 class _Write(Op):
@@ -75,12 +73,13 @@ class _Write(Op):
                 index = _index_in_base(out, index, base._array)
             views.replace_node(base, Node(self, [base._node, None, parents[2]], [index], base._array))
 
-    def vjp(self, grad: Array, saved: Sequence[Any], parents: Parents) -> Sequence[Array]:
+    def vjp(self, grad: Array, saved: Sequence[Any], parents: Parents) -> Shares:
         (index,) = saved
         is_private = type(grad) in LAZY
         grad = dense(grad)
-        for_value = parents[2] and _written(grad, index)
-        return [parents[0] and _erased(grad, index, is_private), None, for_value]
+        old_target, _, value = parents
+        shares = [] if value is None else [(value, _written(grad, index))]
+        return shares if old_target is None else [*shares, (old_target, _erased(grad, index, is_private))]
 
 
 def _written(grad: Array, index: Index) -> Array:

@@ -28,7 +28,7 @@ from typing import Any
 from microtorch.arrays import Array, kernels
 from microtorch.arrays.array_mode import as_array, in_array_mode
 from microtorch.engine.graph import Node, this_thread
-from microtorch.engine.op import Op, Parents, apply
+from microtorch.engine.op import Op, Parents, Shares, apply
 from microtorch.engine.tensor import TensorBase, wrap
 from microtorch.extensions import outputs
 from microtorch.extensions.declaring import Printed
@@ -54,7 +54,7 @@ class JointOp(Op):
     def _saved(self, values: list[Any], backward: Backward, output_shapes: Any) -> list[Any]:
         return [*values, (backward, output_shapes)] if self.saves_values else [(backward, output_shapes)]
 
-    def vjp(self, grad: Any, saved: Sequence[Any], parents: Parents) -> Sequence[Array]:
+    def vjp(self, grad: Any, saved: Sequence[Any], parents: Parents) -> Shares:
         backward, output_shapes = saved[-1]
         if output_shapes is not None:  # zeros for the outputs that nothing used
             like = next(iter(grad.values()))
@@ -62,7 +62,7 @@ class JointOp(Op):
             grad = [grad[at] if at in grad else zeros(shape) for at, shape in enumerate(output_shapes)]
         if self.saves_values and not in_array_mode():
             backward = self.forward(*saved[:-1])[1]
-        return backward(grad, [parent is not None for parent in parents])
+        return outputs.paired(parents, backward(grad, [parent is not None for parent in parents]))
 
     def as_function(self) -> Callable[..., Any]:
         @functools.wraps(self.forward)

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, Self
 
 from microtorch.arrays import Array
 from microtorch.engine.graph import Node
-from microtorch.engine.op import Op, Parents
+from microtorch.engine.op import Op, Parents, Shares
 
 
 class OutputGradients(dict[int, Array]):
@@ -21,10 +21,15 @@ class OutputGradients(dict[int, Array]):
         return self
 
 
+def paired(parents: Parents, grads: Iterable[Array]) -> Shares:
+    """From a gradient or None for each argument, those that have a parent to go to."""
+    return [(parent, grad) for parent, grad in zip(parents, grads) if parent is not None and grad is not None]
+
+
 class _Select(Op):
-    def vjp(self, grad: Array, saved: Sequence[Any], parents: Parents) -> Sequence[Array]:
+    def vjp(self, grad: Array, saved: Sequence[Any], parents: Parents) -> Shares:
         (position,) = saved
-        return [OutputGradients({position: grad})]
+        return paired(parents, [OutputGradients({position: grad})])
 
 
 def _output(outputs: Sequence[Array], position: int) -> Array:

@@ -17,9 +17,8 @@ class FullPass(BackwardPass):
     """A gradient is made dense, and shown to any hooks, once it is complete."""
 
     def gradients(self, seeds: Seeds) -> dict[Node, Array]:
-        context = array_mode()
-        context.run(hooks.caller.set, copy_context())
-        context.run(self.walk_and_finish, seeds)
+        hooks.this_pass.caller = copy_context()
+        array_mode().run(self.walk_and_finish, seeds)
         return self.grads
 
     def walk_and_finish(self, seeds: Seeds) -> None:

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from operator import attrgetter
 
 from microtorch.arrays import Array
 from microtorch.engine.backward import Seeds
 from microtorch.engine.graph import Node
-from microtorch.engine.op import Parents
+from microtorch.engine.op import Parents, Shares
 from microtorch.extensions.passes import FullPass
 
 
@@ -20,12 +20,9 @@ class PrunedPass(FullPass):
             self.useful = _useful_parents(self.targets, [node for node, _ in seeds])
         super().walk_and_finish(seeds)
 
-    def vjp(self, node: Node, grad: Array, parents: Parents) -> Sequence[Array]:
-        if not self.targets:
-            return super().vjp(node, grad, parents)
-        if node not in self.useful:
-            return ()
-        return super().vjp(node, grad, self.useful[node])
+    def vjp(self, node: Node, grad: Array, parents: Parents) -> Shares:
+        useful = self.useful.get(node) if self.targets else parents
+        return () if useful is None else FullPass.vjp(self, node, grad, useful)
 
 
 def _useful_parents(targets: Collection[Node], roots: Collection[Node]) -> dict[Node, Parents]:

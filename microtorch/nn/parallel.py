@@ -15,7 +15,7 @@ import numpy as np
 from microtorch import distributed
 from microtorch.arrays import Array, devices, kernels
 from microtorch.arrays.array_mode import in_array_mode
-from microtorch.engine.op import Op, Parents
+from microtorch.engine.op import Op, Parents, Shares
 from microtorch.extensions import hooks, outputs
 from microtorch.extensions.grad_mode import is_grad_enabled
 from microtorch.nn.modules.module import Module
@@ -67,7 +67,7 @@ class DistributedDataParallel(Module):
 class _Average(Op):
     """Leaves the parameters as they are, and averages their gradients over the ranks."""
 
-    def vjp(self, grad: Array, saved: Sequence[Any], parents: Parents) -> Sequence[Array]:
+    def vjp(self, grad: Array, saved: Sequence[Any], parents: Parents) -> Shares:
         if not in_array_mode():
             raise RuntimeError("gradients that are averaged over ranks cannot be recorded with create_graph=True")
         ((purpose, arrays),) = saved
@@ -77,10 +77,11 @@ class _Average(Op):
         message = np.concatenate([*map(devices.to_host, parts), used], axis=None)
         hooks.call_user(lambda: distributed.all_reduce_as(purpose, from_numpy(message), distributed.ReduceOp.AVG))
         *means, used = np.split(message, np.cumsum([array.size for array in arrays]))
-        return [
+        grads = [
             devices.move(mean.reshape(array.shape), devices.library_of(array)) if by_any_rank else None
             for mean, array, by_any_rank in zip(means, arrays, used)
         ]
+        return outputs.paired(parents, grads)
 
 
 def _all_reduce(*parameters: Array) -> tuple[Array, ...]:

@@ -175,8 +175,8 @@ def square(input: Tensor) -> Tensor:
 @in_float32
 def lerp(input: Tensor, end: Tensor, weight: Tensor | float) -> Tensor:
     """The point that lies `weight` of the way from `input` to `end`."""
-    dtypes.require_floating("lerp", input._array, NotImplementedError)
-    dtypes.require_same("lerp", input._array, end._array)
+    dtypes.require_floating("lerp", input, NotImplementedError)
+    dtypes.require_same("lerp", input, end)
     # Measured from the nearer end, so that weights of 0 and 1 give the ends exactly.
     span = end - input
     if not isinstance(weight, TensorBase):
@@ -187,7 +187,7 @@ def lerp(input: Tensor, end: Tensor, weight: Tensor | float) -> Tensor:
 @in_float32
 def addcmul(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: float = 1) -> Tensor:
     """`input + value * tensor1 * tensor2`."""
-    dtypes.refuse_bool("addcmul", input._array, tensor1._array, tensor2._array)
+    dtypes.refuse_bool("addcmul", input, tensor1, tensor2)
     return add(input, mul(tensor1, tensor2), alpha=value)
 
 
@@ -195,7 +195,7 @@ def addcmul(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: float = 1
 def addcdiv(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: float = 1) -> Tensor:
     """`input + value * tensor1 / tensor2`."""
     if not tensor2.is_floating_point():
-        dtypes.require_floating("addcdiv", tensor1._array)
+        dtypes.require_floating("addcdiv", tensor1)
     return add(input, true_divide(tensor1, tensor2), alpha=value)
 
 

@@ -90,7 +90,7 @@ def allclose(input: Tensor, other: Tensor, rtol: float = 1e-5, atol: float = 1e-
 @composite
 def equal(input: Tensor, other: Tensor) -> bool:
     """Whether two tensors have the same shape and the same elements."""
-    return input._array.shape == other._array.shape and not np.count_nonzero(ne(input, other)._array)
+    return input.shape == other.shape and not np.count_nonzero(ne(input, other)._array)
 
 
 @op()

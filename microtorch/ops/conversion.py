@@ -56,8 +56,9 @@ def in_float32(function: F) -> F:
 
     @functools.wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:
-        if args and isinstance(args[0], TensorBase) and args[0]._array.itemsize != 2:  # the usual case, quickly
-            return function(*args, **kwargs)
+        first = args[0] if args else None
+        if getattr(first._array if isinstance(first, TensorBase) else first, "itemsize", 2) != 2:  # the usual case
+            return function(*args, **kwargs) if kwargs else function(*args)
         found = {_dtype_of(arg) for arg in (*args, *kwargs.values())}
         if {dtype for dtype in found if dtype is not None and dtype.kind == "f"} != {_HALF}:
             return function(*args, **kwargs)

@@ -39,13 +39,14 @@ def tanh(input: Array) -> Array:
 # where the formula would give three.
 @op(incoming=lambda grad, y: _tanh_backward(grad, y), y=lambda grad, incoming, y: -2 * grad * incoming * y)
 def _tanh_backward(incoming: Array, y: Array) -> Array:
-    return incoming * (1 - y * y)
+    return incoming * (kernels.number_for(y, 1) - y * y)
 
 
-@op(input=lambda grad, out: grad * (out * (1 - out)))
+@op(input=lambda grad, out: grad * (out * (kernels.number_for(out, 1) - out)))
 def sigmoid(input: Array) -> Array:
     """`1 / (1 + exp(-input))`."""
-    return np.reciprocal(1 + np.exp(-floating(input)))
+    odds_against = np.exp(-floating(input))
+    return np.reciprocal(kernels.number_for(odds_against, 1) + odds_against)
 
 
 @op(input=lambda grad, out: _relu_backward(grad, out))

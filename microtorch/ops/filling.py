@@ -16,16 +16,16 @@ if TYPE_CHECKING:
 
 def copy_(input: Tensor, other: Tensor | float, non_blocking: bool = False) -> Tensor:
     """Overwrite this tensor with `other`, which is broadcast, cast and moved to fit."""
-    if isinstance(other, TensorBase) and not shapes.stretches_to(other._array.shape, input._array.shape):
-        raise RuntimeError(f"cannot copy shape {list(other._array.shape)} into a tensor of shape {list(input.shape)}")
+    if isinstance(other, TensorBase) and not shapes.stretches_to(other.shape, input.shape):
+        raise RuntimeError(f"cannot copy shape {list(other.shape)} into a tensor of shape {list(input.shape)}")
     setitem(input, ..., other)
     return input
 
 
 def fill_(input: Tensor, value: Tensor | float) -> Tensor:
     """Set every element to `value`."""
-    if isinstance(value, TensorBase) and value._array.ndim:
-        raise RuntimeError(f"fill_ needs a number or a 0-d tensor, not shape {list(value._array.shape)}: use copy_")
+    if isinstance(value, TensorBase) and value.ndim:
+        raise RuntimeError(f"fill_ needs a number or a 0-d tensor, not shape {list(value.shape)}: use copy_")
     return copy_(input, value)
 
 

@@ -80,7 +80,7 @@ def scatter_add(input: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
     if input.ndim == 0 or index.ndim == 0:
         return not_a_view(scatter_add(_vector(input), dim, _vector(index), _vector(src)).reshape(input.shape))
     where = positions(index._array.copy(), _checked_dim("scatter_add", input, dim, index))
-    return input + sparse.place(_source("scatter_add", input, index, src), where, input._array.shape)
+    return input + sparse.place(_source("scatter_add", input, index, src), where, input.shape)
 
 
 @composite
@@ -97,14 +97,14 @@ def index_add(input: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: 
     if input.ndim == 0 and source.ndim == 0:
         return not_a_view(index_add(input[None], dim, index, source[None], alpha=alpha).reshape(()))
     where = _whole_entries("index_add", input, dim, index, IndexError if input.ndim == 1 else RuntimeError)
-    dtypes.require_same("index_add", input._array, source._array)
+    dtypes.require_same("index_add", input, source)
     expected = list(input.shape)
     expected[dim] = index.numel()
     if list(source.shape) != expected:
         raise RuntimeError(f"index_add needs a source of shape {expected}, not {list(source.shape)}")
     if source.device != input.device:
         raise devices.mismatch("index_add")
-    return input.add(sparse.place(source, where, input._array.shape), alpha=alpha)
+    return input.add(sparse.place(source, where, input.shape), alpha=alpha)
 
 
 @composite
@@ -130,10 +130,10 @@ def repeat_interleave(
         input, dim = input.flatten(), 0
     size, dim = input.size(dim), shapes.axis(dim, input.ndim)
     if isinstance(repeats, int) and repeats >= 0:
-        shape = input._array.shape
+        shape = input.shape
         copies = adjoints.spread(input.unsqueeze(dim + 1), (*shape[: dim + 1], repeats, *shape[dim + 1 :]))
         return copies.flatten(dim, dim + 1)
-    counts = devices.to_host(repeats._array) if isinstance(repeats, TensorBase) else np.array(repeats)
+    counts = repeats.numpy(force=True) if isinstance(repeats, TensorBase) else np.array(repeats)
     if counts.ndim > 1 or counts.size not in (1, size) or (counts < 0).any():
         raise RuntimeError(f"repeat_interleave needs 1 or {size} counts, none negative, but got {counts.tolist()}")
     return input[shapes.along(dim, np.arange(size).repeat(counts))]
@@ -171,24 +171,24 @@ def trace(input: Tensor) -> Tensor:
     """The sum of a matrix's diagonal."""
     if input.ndim != 2:
         raise RuntimeError(f"trace needs a matrix, not shape {list(input.shape)}")
-    dtypes.refuse_bool("trace", input._array)
+    dtypes.refuse_bool("trace", input)
     return _diagonal(input, 0).sum()
 
 
 def _vector(value: Any) -> Any:
     """A 0-d tensor as a view with one dimension; anything else as it is."""
-    return value[None] if isinstance(value, TensorBase) and not value._array.ndim else value  # type: ignore[index]
+    return value[None] if getattr(value, "ndim", None) == 0 else value
 
 
 def _checked_dim(name: str, input: Tensor, dim: int, index: Tensor) -> int:
-    have, want = input._array.shape, index._array.shape
+    have, want = input.shape, index.shape
     dim = shapes.axis(dim, len(have))
     if not have or len(want) != len(have) or any(want[axis] > have[axis] for axis in range(len(have)) if axis != dim):
         raise RuntimeError(
             f"{name}: an index of shape {list(want)} does not fit a tensor of shape {list(have)}. It needs as many "
             f"dimensions, and must be no larger in any but dimension {dim}"
         )
-    if type(index._array) is not type(input._array):
+    if index.device is not input.device:
         raise devices.mismatch(name)
     kernels.check_range(name, index._array, have[dim], RuntimeError)
     return dim
@@ -196,7 +196,7 @@ def _checked_dim(name: str, input: Tensor, dim: int, index: Tensor) -> int:
 
 def _source(name: str, input: Tensor, index: Tensor, src: Any) -> Tensor:
     """The part of `src` that `index` covers."""
-    dtypes.require_same(name, input._array, src._array)
+    dtypes.require_same(name, input, src)
     if src.device != input.device:
         raise devices.mismatch(name)
     if src.ndim != index.ndim or any(want > have for want, have in zip(index.shape, src.shape)):
@@ -209,7 +209,7 @@ def _source(name: str, input: Tensor, index: Tensor, src: Any) -> Tensor:
 def _whole_entries(name: str, input: Tensor, dim: int, index: Tensor, error: type[Exception]) -> tuple[Any, ...]:
     if index.ndim > 1:
         raise IndexError(f"{name} needs a vector of indices, not shape {list(index.shape)}")
-    if type(index._array) is not type(input._array):
+    if index.device is not input.device:
         raise devices.mismatch(name)
     kernels.check_range(name, index._array, input.size(dim), error)
     return (slice(None),) * shapes.axis(dim, input.ndim) + (index._array.flatten(),)

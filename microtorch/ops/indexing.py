@@ -49,7 +49,7 @@ def setitem(target: Tensor, index: Any, value: Any) -> None:
                 f"can't assign a {type(value).__name__} to a Tensor: convert it with microtorch.tensor(...)"
             )
         if advanced is not None and value._array.dtype != target._array.dtype and value._array.size > 1:
-            dtypes.require_same("assignment by tensor index", target._array, value._array)
+            dtypes.require_same("assignment by tensor index", target, value)
         value = _without_leading_ones(value, target)
     if advanced is None:
         return inplace.assign(target, basic or (...,), value)

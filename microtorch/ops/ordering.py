@@ -192,7 +192,7 @@ def _at(input: Tensor, dim: int, indices: Tensor, keepdim: bool) -> tuple[Tensor
 
 
 def _nonempty(name: str, input: Tensor, dim: Dims, error: type[Exception] = RuntimeError) -> Shape:
-    shape = input._array.shape
+    shape = input.shape
     axes = shapes.axes(dim, len(shape))
     if shapes.count(shape, axes) == 0:
         raise (error if dim in (None, ()) else IndexError)(f"{name} of no elements: the tensor has shape {list(shape)}")

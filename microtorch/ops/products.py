@@ -48,7 +48,7 @@ def matmul(input: Array, other: Array) -> Array:
             f"shapes {list(input.shape)} and {list(other.shape)} cannot be multiplied: the first must have as many "
             "columns as the second has rows. Is one of them missing a .T?"
         )
-    if input.dtype != other.dtype or input.dtype.kind == "b":
+    if input.dtype is not other.dtype or input.dtype.kind == "b":
         dtypes.require_same("matmul", input, other)
         dtypes.refuse_bool("matmul", input)
     return kernels.matmul(input, other)

@@ -49,7 +49,7 @@ def reshape(input: Tensor, shape: Sequence[int]) -> Tensor:
 def view(input: Tensor, *shape: Any, size: Sequence[int] = ()) -> Tensor:
     """`reshape`, refusing to copy."""
     result = _view(input, shapes.ints(shape or size))
-    if not memory.shared(result._array, input._array) and input._array.size:
+    if not memory.shared(result._array, input._array) and input.numel():
         raise RuntimeError(
             f"view size {list(result.shape)} is not compatible with the memory layout of this {list(input.shape)} "
             "tensor, as after a transpose: use .reshape(...) instead"

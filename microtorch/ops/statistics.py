@@ -40,11 +40,11 @@ def var(
 def _axes_and_divisor(
     name: str, input: Tensor, dim: Dims, unbiased: bool, correction: float | None
 ) -> tuple[Shape, float]:
-    dtypes.require_floating(name, input._array)
+    dtypes.require_floating(name, input)
     if isinstance(dim, bool):  # var(x, False)
         unbiased, dim = dim, None
     axes = shapes.axes(dim, input.ndim)
-    count = shapes.count(input._array.shape, axes)
+    count = shapes.count(input.shape, axes)
     divisor = count - (bool(unbiased) if correction is None else correction)
     if divisor <= 0:
         warnings.warn(
@@ -114,7 +114,7 @@ def norm(
 ) -> Tensor:
     """The p-norm of all elements or along `dim`; by default the Euclidean length."""
     input = input if dtype is None else input.to(dtype)
-    dtypes.require_floating("norm", input._array)
+    dtypes.require_floating("norm", input)
     return _norm(input, p, shapes.axes(dim, input.ndim), keepdim)
 
 
@@ -163,10 +163,10 @@ def histogram(
     density: bool = False,
 ) -> Histogram:
     """Count the elements in equal bins, or between the given edges."""
-    dtypes.require_floating("histogram", input._array, NotImplementedError)
-    values, dtype = devices.to_host(input._array), input._array.dtype
-    edges = devices.to_host(bins._array) if isinstance(bins, TensorBase) else bins
-    weights = None if weight is None else devices.to_host(weight._array)
+    dtypes.require_floating("histogram", input, NotImplementedError)
+    values, dtype = input.numpy(force=True), input._array.dtype
+    edges = bins.numpy(force=True) if isinstance(bins, TensorBase) else bins
+    weights = None if weight is None else weight.numpy(force=True)
     try:
         with np.errstate(all="ignore"):
             results = np.histogram(values, edges, range and (range[0], range[1]), density, weights)  # type: ignore[arg-type]
@@ -185,7 +185,7 @@ def unique(
 ) -> Any:
     """The distinct elements in order, and optionally where each element went and how often each occurs."""
     axis = None if dim is None else shapes.axis(dim, input.ndim)
-    values, inverse, counts = np.unique(devices.to_host(input._array), False, True, True, axis, equal_nan=False)
+    values, inverse, counts = np.unique(input.numpy(force=True), False, True, True, axis, equal_nan=False)
     inverse = inverse.reshape(input.shape if dim is None else -1)
     wanted = [values] + [inverse] * bool(return_inverse) + [counts] * bool(return_counts)
     results = tuple(wrap(np.ascontiguousarray(array).reshape(array.shape)).to(input.device) for array in wanted)

@@ -186,7 +186,7 @@ def _fitted(value: Any, param: Tensor, name: str = "") -> Any:
 def learning_rate(group: Group) -> float:
     """A group's `lr` as a Python number, which never widens a dtype, even if it was given as a tensor or by NumPy."""
     lr = group["lr"]
-    return lr.item() if hasattr(lr, "item") else lr
+    return lr if type(lr) is float or not hasattr(lr, "item") else lr.item()
 
 
 def require_nonnegative(**settings: float) -> None:

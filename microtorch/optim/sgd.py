@@ -6,6 +6,7 @@ from typing import Any, ClassVar
 
 from microtorch.arrays import kernels
 from microtorch.engine.tensor import wrap
+from microtorch.engine.versions import stamp
 from microtorch.extensions.inplace import edit
 from microtorch.optim.optimizer import Group, Optimizer, Params, fill_in, learning_rate, require_nonnegative
 
@@ -51,7 +52,7 @@ class SGD(Optimizer):
         for param in group["params"]:
             if param._grad is None:
                 continue
-            values = edit(param)
+            values = stamp(param._array)
             grad = -param._grad._array if group["maximize"] else param._grad._array
             if weight_decay:
                 grad = grad + weight_decay * values
@@ -65,4 +66,4 @@ class SGD(Optimizer):
                     velocity *= momentum
                     velocity += (1 - float(group["dampening"])) * grad if group["dampening"] else grad
                 grad = grad + momentum * velocity if group["nesterov"] else velocity
-            values -= lr * grad
+            values -= kernels.number_for(values, lr) * grad

@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from microtorch.arrays import devices
 from microtorch.serialization import archive, files, locations, storages
 from microtorch.tensors import Tensor, creation
 
@@ -31,7 +30,7 @@ def save(tensors: Any, path: Path) -> None:
         for name, value in tensors.items()
     ):
         raise ValueError(f"a {SUFFIX} file holds only a dict of names and tensors: save anything else as .pt")
-    arrays = {name: np.asarray(devices.to_host(tensor._array), order="C") for name, tensor in tensors.items()}
+    arrays = {name: np.asarray(tensor.numpy(force=True), order="C") for name, tensor in tensors.items()}
     with files.replacing(path) as draft:
         _package().numpy.save_file(arrays, draft, metadata={"format": "pt"})
 

@@ -195,9 +195,9 @@ def full_like(
 ) -> Tensor:
     """`full`, with the shape, dtype and device of `input`."""
     if dtype is None and device is None and type(fill_value) is int and fill_value in (0, 1) and is_tensor(input):
-        return leaf(kernels.full(input._array, input._array.shape, fill_value), None, requires_grad)  # always fits
+        return leaf(kernels.full(input._array, input.shape, fill_value), None, requires_grad)  # always fits
     options = like(input, dtype, device, requires_grad)
-    return full(input._array.shape, fill_value, **options)
+    return full(input.shape, fill_value, **options)
 
 
 def zeros_like(input: Tensor, *, dtype: DType = None, device: DeviceLike = None, requires_grad: bool = False) -> Tensor:

@@ -18,7 +18,8 @@ if TYPE_CHECKING:
 
 def item(tensor: Tensor) -> Any:
     """The value of a one-element tensor, as a Python number."""
-    return _only_element(tensor, RuntimeError)
+    array = tensor._array
+    return array.item() if array.size == 1 else _only_element(tensor, RuntimeError)
 
 
 def tolist(tensor: Tensor) -> Any:

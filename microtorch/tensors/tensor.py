@@ -16,10 +16,12 @@ from microtorch.arrays.shapes import Size
 from microtorch.compat import tensor_types
 from microtorch.compat.tensor_types import factor_first
 from microtorch.compat.unsupported import ADVICE
+from microtorch.engine.backward import seed
 from microtorch.engine.graph import Node
 from microtorch.engine.tensor import TensorBase, wrap
 from microtorch.extensions import adjoints, differentiate, hooks, inplace, views
 from microtorch.extensions.inplace import in_place
+from microtorch.extensions.passes import FullPass
 from microtorch.ops import arithmetic, conversion, filling, gathering, indexing, shaping
 from microtorch.tensors import creation, interchange, printing
 
@@ -94,7 +96,10 @@ class Tensor(TensorBase):
         inputs: differentiate.Tensors | None = None,
     ) -> None:
         """Add the gradient of this tensor to the `.grad` of every leaf that it was computed from."""
-        differentiate.backward(self, gradient, retain_graph, create_graph, inputs=inputs)
+        if gradient is None and inputs is None and not create_graph:  # the usual call needs no sorting out
+            FullPass(retain_graph).backward([seed(self)])
+        else:
+            differentiate.backward(self, gradient, retain_graph, create_graph, inputs=inputs)
 
     @property
     def grad(self) -> Any:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from microtorch.arrays import devices, dtypes
+from microtorch.arrays import dtypes
 from microtorch.tensors import Tensor
 from microtorch.tensors.creation import tensor
 
@@ -55,9 +55,7 @@ def assert_close(
                 return f"The values for attribute {attribute!r}{path} do not match: {ours} != {theirs}."
         defaults = max(_TOLERANCES.get(side.dtype, (0.0, 0.0)) for side in (got, want))
         tolerances = defaults if rtol is None or atol is None else (rtol, atol)
-        return _value_difference(
-            devices.to_host(got._array), devices.to_host(want._array), *tolerances, equal_nan, path
-        )
+        return _value_difference(got.numpy(force=True), want.numpy(force=True), *tolerances, equal_nan, path)
 
     if (message := difference(actual, expected, "")) is not None:
         raise AssertionError(message if msg is None else msg(message) if callable(msg) else msg)

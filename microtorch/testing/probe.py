@@ -29,7 +29,7 @@ def floating_tensors(value: Any) -> list[Tensor]:
 
 def flat(tensors: Sequence[Tensor]) -> np.ndarray:
     """All the elements, copied into one float64 vector."""
-    return np.concatenate([np.zeros(0), *(devices.to_host(one._array).ravel() for one in tensors)])
+    return np.concatenate([np.zeros(0), *(one.numpy(force=True).ravel() for one in tensors)])
 
 
 class Probe:

@@ -40,7 +40,7 @@ def judge(make_probe: Callable[[], Probe], rtol: float) -> tuple[Fault | None, i
         inputs = list(here.probe.inputs.values())
         with restored(inputs):
             for input in inputs:
-                values = devices.to_host(input._array)
+                values = input.numpy(force=True)
                 shift = here.rng.uniform(-1e-3, 1e-3, values.shape) * np.where(values == 0, 1, np.abs(values))
                 input._array[...] = devices.move(np.asarray(values + shift), devices.library_of(input._array))
             try:

@@ -98,7 +98,7 @@ def gelu(input: Tensor, *, approximate: str = "none") -> Tensor:
     """`input` times the normal distribution function of `input`; with "tanh", a common approximation of that."""
     if approximate not in ("none", "tanh"):
         raise RuntimeError(f'approximate must be "none" or "tanh", not {approximate!r}')
-    dtypes.require_floating("gelu", input._array, NotImplementedError)
+    dtypes.require_floating("gelu", input, NotImplementedError)
     return _gelu(input) if approximate == "none" else _tanh_gelu(input)
 
 
@@ -112,7 +112,7 @@ def _silu(input: Array) -> tuple[Array, Backward]:
 @composite
 def silu(input: Tensor, inplace: bool = False) -> Tensor:
     """`input * sigmoid(input)`."""
-    dtypes.require_floating("silu", input._array, NotImplementedError)
+    dtypes.require_floating("silu", input, NotImplementedError)
     return _maybe_in_place(inplace, _silu, input)
 
 

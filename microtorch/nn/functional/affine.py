@@ -27,7 +27,8 @@ def _linear_name(node: Node) -> str:
 )
 def linear(input: Array, weight: Array, bias: Array = None) -> Array:
     """`input @ weight.T + bias`, over the last dimension of `input`."""
-    if input.dtype != weight.dtype or (bias is not None and bias.dtype != weight.dtype) or input.dtype.kind == "b":
+    dtype = input.dtype
+    if dtype is not weight.dtype or (bias is not None and bias.dtype is not dtype) or dtype.kind == "b":
         dtypes.require_same("linear", input, weight, bias)
         dtypes.refuse_bool("linear", input)
     if weight.ndim != 2 or not input.ndim or input.shape[-1] != weight.shape[1]:

@@ -97,7 +97,7 @@ def cross_entropy(
     if input._array.shape != target._array.shape:
         return _class_loss(log_probs, target, weight, ignore_index, reduction, label_smoothing)
 
-    dtypes.require_floating("cross_entropy with a target shaped like its input", target._array)
+    dtypes.require_floating("cross_entropy with a target shaped like its input", target)
     if ignore_index >= 0:
         raise RuntimeError("ignore_index needs class indices as the target, not probabilities")
     classes = input.size(dim)
@@ -120,7 +120,7 @@ def _class_loss(
             f"a target of shape {list(target_shape)} does not fit scores of shape {list(shape)}: scores of "
             "[batch, classes, ...] need one class index for each of [batch, ...]"
         )
-    dtypes.require_floating("nll_loss", log_probs._array, NotImplementedError)
+    dtypes.require_floating("nll_loss", log_probs, NotImplementedError)
     if len(shape) != 2:
         classes = shape[min(1, len(shape) - 1)]
         table = log_probs.movedim(min(1, len(shape) - 1), -1).reshape(target.numel(), classes)
@@ -142,7 +142,7 @@ def _class_loss(
     losses = _nll_loss(log_probs, target, "none")
     shares = log_probs.new_ones(len(target))
     if weight is not None:
-        dtypes.require_same("a loss with class weights", log_probs._array, _class_weights(weight, classes)._array)
+        dtypes.require_same("a loss with class weights", log_probs, _class_weights(weight, classes))
         require_constant("nll_loss", weight)
         shares, log_probs = weight[target], log_probs * weight
         losses = losses * shares

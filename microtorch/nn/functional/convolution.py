@@ -196,5 +196,5 @@ def _check(
         )
     if bias is not None and bias._array.shape != (outs,):
         raise RuntimeError(f"{name} needs a bias of shape [{outs}], not {list(bias.shape)}")
-    dtypes.require_same(name, input._array, weight._array, None if bias is None else bias._array)
-    dtypes.refuse_bool(name, input._array)
+    dtypes.require_same(name, input, weight, bias)
+    dtypes.refuse_bool(name, input)

@@ -33,7 +33,10 @@ def reduced(losses: Array, reduction: str) -> Array:
     """The mean or sum of `losses`, or `losses` themselves."""
     if reduction == "none":
         return losses
-    return (mean_over if reduction == "mean" else sum_over)(losses, tuple(range(losses.ndim)), False)
+    axes = tuple(range(losses.ndim))
+    if not isinstance(losses, Tensor):  # within an op
+        return sums.average(losses, axes) if reduction == "mean" else sums.total(losses, axes)
+    return (mean_over if reduction == "mean" else sum_over)(losses, axes, False)
 
 
 def _per_element(grad: Array, reduction: str, losses: Array) -> Array:
@@ -141,7 +144,7 @@ def binary_cross_entropy(
 ) -> Tensor:
     """The log loss of probabilities: `-(target * log(input) + (1 - target) * log(1 - input))`."""
     _check_binary("binary_cross_entropy", input, target, weight)
-    dtypes.require_same("binary_cross_entropy", input._array, target._array)
+    dtypes.require_same("binary_cross_entropy", input, target)
     for name, array in (("input", input._array), ("target", target._array)):
         if not kernels.all_between(array, 0, 1):
             raise RuntimeError(f"all elements of {name} should be between 0 and 1: for logits, use BCEWithLogitsLoss")
@@ -188,7 +191,7 @@ def binary_cross_entropy_with_logits(
 ) -> Tensor:
     """`binary_cross_entropy(sigmoid(input), target)`, but accurate for large logits."""
     _check_binary("binary_cross_entropy_with_logits", input, target, weight, pos_weight)
-    dtypes.require_floating("the target of binary_cross_entropy_with_logits", target._array)
+    dtypes.require_floating("the target of binary_cross_entropy_with_logits", target)
     reduction = chosen_reduction(size_average, reduce, reduction)
     if weight is not None or pos_weight is not None or input._array.dtype is not target._array.dtype:
         input, weight, pos_weight = input.to(target.dtype), _like(weight, target), _like(pos_weight, target)
@@ -217,9 +220,10 @@ def require_constant(name: str, weight: Tensor | None) -> None:
 
 def _check_pair(name: str, input: Tensor, target: Tensor) -> None:
     require_tensors(name, input, target)
-    if target._array.dtype.kind != "f":
-        dtypes.require_floating(name, input._array, NotImplementedError)
-    if input._array.shape != target._array.shape:
+    predicted, wanted = input._array, target._array
+    if wanted.dtype.kind != "f":
+        dtypes.require_floating(name, predicted, NotImplementedError)
+    if predicted.shape != wanted.shape:
         warnings.warn(
             f"{name}: the target has shape {list(target.shape)} and the input {list(input.shape)}. They will be "
             "broadcast, which is rarely meant: give them the same shape",
@@ -234,7 +238,7 @@ def _check_binary(name: str, input: Tensor, target: Tensor, *weights: Tensor | N
             f"{name}: the target has shape {list(target.shape)} but the input {list(input.shape)}; "
             "make them equal with squeeze() or unsqueeze()"
         )
-    dtypes.require_floating(name, input._array)
+    dtypes.require_floating(name, input)
     for weight in weights:
         if weight is None:
             continue

@@ -18,9 +18,9 @@ __all__ = ["dropout", "dropout2d"]
 @composite
 def dropout(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor:
     """Zero each element with probability `p`, and scale the rest by 1 / (1 - p)."""
-    if not is_active(p, training) or input._array.size == 0:
+    if not is_active(p, training) or input.numel() == 0:
         return input
-    return _masked(input, in_memory_order(_noise(input, input._array.size, p), input._array), inplace)
+    return _masked(input, in_memory_order(_noise(input, input.numel(), p), input._array), inplace)
 
 
 @composite
@@ -31,7 +31,7 @@ def dropout2d(input: Tensor, p: float = 0.5, training: bool = True, inplace: boo
             f"dropout2d takes shape {list(input.shape)} as [batch, channels, ...]: give it a 4-d batch of images",
             stacklevel=3,
         )
-    if not is_active(p, training) or input._array.size == 0:
+    if not is_active(p, training) or input.numel() == 0:
         return input
     if input.ndim < 2:
         raise RuntimeError(f"dropout2d needs [batch, channels, ...], not shape {list(input.shape)}")
@@ -47,7 +47,7 @@ def is_active(p: float, training: bool) -> bool:
 
 
 def _noise(input: Tensor, count: int, p: float) -> np.ndarray:
-    dtypes.require_floating("dropout", input._array)
+    dtypes.require_floating("dropout", input)
     if p == 1:
         return np.zeros(count, input._array.dtype)
     return default_generator.below(count, 1 - p).astype(input._array.dtype) * float(1 / (1 - p))

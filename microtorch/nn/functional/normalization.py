@@ -32,7 +32,9 @@ def _standardized(input: Array, axes: Shape, eps: float) -> tuple[Array, Array, 
 
 def _affine(z: Array, weight: Array, bias: Array) -> Array:
     scaled = z * (1 if weight is None else weight)  # never z itself, which the backward function keeps
-    return scaled if bias is None else scaled + bias
+    if bias is not None:
+        scaled += bias
+    return scaled
 
 
 @joint("NativeLayerNormBackward0")
@@ -42,7 +44,11 @@ def _layer_norm(input: Array, weight: Array, bias: Array, axes: Shape, eps: floa
     def backward(grad: Array, needed: list[bool]) -> list[Array]:
         g = grad if weight is None else grad * weight
         share = 1 / max(shapes.count(z.shape, axes), 1)
-        return [(g - kept_sum(g, axes) * share - z * (kept_sum(g * z, axes) * share)) * inverse_std, grad * z, grad]
+        for_input = z * (kept_sum(g * z, axes) * -share)
+        for_input += g
+        for_input -= kept_sum(g, axes) * share
+        for_input *= inverse_std
+        return [for_input, grad * z, grad]
 
     return _affine(z, weight, bias), backward
 
@@ -56,7 +62,7 @@ def layer_norm(
     eps: float = 1e-5,
 ) -> Tensor:
     """Standardise each sample over its last dimensions, `normalized_shape`; then scale and shift."""
-    shape, ndim = shapes.ints([normalized_shape]), input._array.ndim
+    shape, ndim = shapes.ints([normalized_shape]), input.ndim
     if not shape or input._array.shape[-len(shape) :] != shape:
         raise RuntimeError(f"layer_norm over {list(shape)} needs an input that ends so, not {list(input.shape)}")
     if input.dtype is dtypes.float16:  # its variance would overflow
@@ -107,7 +113,7 @@ def batch_norm(
     ):
         return batch_norm(input.float(), running_mean, running_var, weight, bias, training, momentum, eps).half()
     _check("batch_norm", input, shape[1:2], running_mean, running_var, weight, bias)
-    if not input._array.flags.c_contiguous:
+    if not input.is_contiguous():
         return laid_out_like(
             input, batch_norm(input.contiguous(), running_mean, running_var, weight, bias, training, momentum, eps)
         )
@@ -115,9 +121,10 @@ def batch_norm(
         if running_mean is None or running_var is None:
             raise RuntimeError("batch_norm needs running_mean and running_var unless it is training")
         scale = _affine(rsqrt(running_var + eps), weight, None)
-        return _affine((input - _by_channel(input, running_mean)), _by_channel(input, scale), _by_channel(input, bias))
+        scaled = (input - _by_channel(input, running_mean)) * _by_channel(input, scale)
+        return scaled if bias is None else scaled + _by_channel(input, bias)
 
-    count = input._array.size // max(shape[1], 1)
+    count = input.numel() // max(shape[1], 1)
     if count == 1:
         raise ValueError(f"batch norm needs more than 1 value per channel to train, but got shape {list(shape)}")
     if eps <= 0:
@@ -127,9 +134,8 @@ def batch_norm(
     result = _batch_norm(*operands, eps, statistics)
     if count:
         array_mode().run(_follow, running_mean, statistics[0], momentum, momentum)
-        array_mode().run(
-            _follow, running_var, statistics[1], momentum, momentum * count / (count - 1)
-        )  # the unbiased one
+        unbiased = count / (count - 1)
+        array_mode().run(_follow, running_var, statistics[1], momentum, momentum * unbiased)
     return result if operands[0] is input else result.half()
 
 

@@ -83,7 +83,7 @@ def avg_pool2d(
     if divisor_override == 0:
         raise RuntimeError("avg_pool2d: divisor_override must not be zero")
     if input.dtype is not dtypes.int64:
-        dtypes.require_floating("avg_pool2d", input._array, NotImplementedError)
+        dtypes.require_floating("avg_pool2d", input, NotImplementedError)
     divide = functools.partial(div, rounding_mode=None if input.is_floating_point() else "trunc")
     if layout.stride == layout.kernel and layout.space == layout.padded:
         covered = tuple(map(operator.mul, layout.counts, layout.kernel))
@@ -106,7 +106,7 @@ def avg_pool2d(
 
 def _tile_sums(input: Tensor, counts: Sequence[int]) -> Tensor:
     """Sums over windows that tile the last two dimensions exactly."""
-    *lead, height, width = input._array.shape
+    *lead, height, width = input.shape
     columns = input.reshape(*lead, counts[0], height // counts[0], width).sum(-2)
     return columns.reshape(*lead, *counts, width // counts[1]).sum(-1)
 
@@ -149,7 +149,7 @@ def _layout(
     if any(margin > size // 2 for margin, size in zip(before, kernel)):
         raise RuntimeError(f"{name}: padding {before} must be at most half of the kernel size {kernel}")
     strides = kernel if stride is None or stride in ((), []) else each(dims, stride, "stride")
-    layout = Windows(input._array.shape[-dims:], kernel, strides, each(dims, dilation, "dilation"), before, before)
+    layout = Windows(input.shape[-dims:], kernel, strides, each(dims, dilation, "dilation"), before, before)
     if ceil_mode:  # a last, partial window counts, unless it would start in the padding
         after = []
         for size, width, step, gap, margin in zip(*layout[:5]):

@@ -103,7 +103,7 @@ class Sequential(_ModuleSequence):
                 self.add_module(str(position), module)
 
     def forward(self, input: Any) -> Any:
-        for module in self:
+        for module in self.__dict__["_modules"].values() if type(self) is Sequential else self:
             input = module(input)
         return input
 

@@ -35,7 +35,7 @@ class Module:
     _parameters, _buffers, _modules = members.View("parameter"), members.View("buffer"), members.View("module")
     _forward_pre_hooks: dict[int, Callable[..., Any]]
     _forward_hooks: dict[int, Callable[..., Any]]
-    _mt_intercepts_calls = _mt_intercepts_members = False
+    _mt_intercepts_calls = _mt_intercepts_members = _mt_lists_children = False  # which quick ways a subclass rules out
     _mt_ignored_hooks: ClassVar[dict[str, str]] = {}
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
@@ -50,6 +50,7 @@ class Module:
         refuse_overrides(cls, cls._mt_ignored_hooks)
         if not is_ours(cls._call_impl):
             cls._mt_intercepts_calls = True
+        cls._mt_lists_children = not (is_ours(cls.children) and is_ours(cls.named_children))
         if hasattr(cls, "__getattr__") and not is_ours(cls.__getattr__):
             cls._mt_intercepts_members = True
             # Having a `__getattr__` slows every attribute read, so Module gains one only when a subclass may call it.
@@ -207,8 +208,9 @@ class Module:
             raise ValueError(f"the training mode must be True or False, not {mode!r}")
         if self.training is not mode:
             self.training = mode
-        for child in self.children():
-            child.train(mode)
+        for child in self.children() if self._mt_lists_children else self.__dict__["_modules"].values():
+            if child is not None:
+                child.train(mode)
         return self
 
     def eval(self) -> Self:

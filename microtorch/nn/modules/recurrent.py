@@ -51,7 +51,7 @@ class _Recurrent(Module):
     def _mt_run(self, suffix: str, input: Tensor, state: State) -> tuple[Tensor, State]:
         """One layer, forwards over [steps, batch, width]: every output, and the last state."""
         weights = [getattr(self, name + suffix, None) for name in _WEIGHTS]
-        dtypes.require_same(self._mt_mode, input._array, weights[0]._array, *(part._array for part in state))  # type: ignore[union-attr]
+        dtypes.require_same(self._mt_mode, input, weights[0], *state)
         if self._mt_mode == "LSTM":
             outputs, cell = recurrence.lstm(input, *weights, *state)
             return outputs, [outputs[-1], cell]
@@ -158,7 +158,7 @@ class RNNBase(_Recurrent):
         else:
             self._mt_require_dims(input, 2, 3)
             if input._array.dtype != self.weight_ih_l0._array.dtype:
-                raise ValueError(*dtypes.mismatch(self._mt_mode, input._array, self.weight_ih_l0._array).args)
+                raise ValueError(*dtypes.mismatch(self._mt_mode, input, self.weight_ih_l0).args)
             batched = input.ndim == 3
             steps = input[:, None] if not batched else input.transpose(0, 1) if self.batch_first else input
             if len(steps) == 0:
