@@ -1,73 +1,101 @@
-"""Time `microtorch.compile` of each training step, called from a Python loop, guards included.
+"""Time compiled training against our eager mode, PyTorch's and `jax.jit`.
 
-python benchmarks/compiled.py [TEXT ...]
+python benchmarks/compiled.py [TEXT ...] [--only {loops,steps,pure,scripts}]
 """
 
 from __future__ import annotations
 
 import argparse
 import os
+import statistics
+import subprocess
+import sys
 import tempfile
+import time
 import warnings
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 
+from loops import LOOPS
 from racing import race
 from training import peer, under
-from workloads import STEPS_IN_A_SCAN, WORKLOADS, Step, Workload
+from workloads import WORKLOADS, Step, Workload
 
-# By the start of a step's name: the least speed that we aim for, as a multiple of whose
-TARGETS = {
-    "Article": "5x JAX", "Logistic": "5x JAX", "MLP 784": "1x JAX", "MLP 1024": "1x JAX", "MLP": "2x JAX",
-    "Adam": "8x PyTorch", "PINN": "8x PyTorch", "GRU": "2x PyTorch", "LeNet": "2x PyTorch", "LSTM": "2x PyTorch",
-    "Transformer": "2x PyTorch",
-}  # fmt: skip
+STEPS = [workload for workload in WORKLOADS if "DataLoader" not in workload.name]
+# How many rounds each of LOOPS makes as a whole script
+ROUNDS = [5000, 5000, 20, 3000, 2000, 5000, 1000, 500]
+SCRIPT = """\
+import sys
+sys.path.insert(0, {folder!r})
+import loops, torch
+torch.manual_seed(0)
+step = loops.LOOPS[{position}].build(torch)
+for _ in range({rounds}):
+    step()
+"""
 
 
-def compiled(workload: Workload, cache: str) -> Step:
-    os.environ["MICROTORCH_CACHE_DIR"] = cache
+def compiled(workload: Workload, way: str) -> Step:
     import microtorch
+    from microtorch.compiler.capture.entry import follow_this_thread
 
-    warnings.filterwarnings("error", ".*runs eagerly")
-    return microtorch.compile(under("microtorch", workload))
+    warnings.simplefilter("ignore", microtorch.compiler.CompileWarning)
+    if way != "loops":
+        return microtorch.compile(under("microtorch", workload), pure=way == "pure")
+    follow_this_thread("script")  # as `python -m microtorch --compile` does
+    return under("microtorch", workload)
+
+
+def steady_row(workload: Workload, way: str, rounds: int) -> list[str]:
+    rivals: dict[str, Callable[[], Step]] = {"compiled": partial(compiled, workload, way)}
+    rivals |= {name: partial(under, name, workload) for name in ("microtorch", "torch")}
+    if workload.dense:
+        rivals["jax"] = partial(peer, "with_jax", workload.dense)
+    times = {name: result.microseconds for name, result in race(rivals, rounds).items()}
+    ratios = [
+        f"{times[name] / times['compiled']:.1f}x" if name in times else "" for name in ("microtorch", "torch", "jax")
+    ]
+    return [f"{times['compiled']:,.1f}", *ratios]
+
+
+def script_row(workload: Workload) -> list[str]:
+    position = LOOPS.index(workload)
+
+    def seconds(*options: str) -> float:
+        start = time.perf_counter()
+        subprocess.run([sys.executable, "-W", "ignore", *options, script], env=environment, check=True)
+        return time.perf_counter() - start
+
+    with tempfile.TemporaryDirectory() as folder:
+        script, environment = Path(folder, "train.py"), os.environ | {"MICROTORCH_CACHE_DIR": f"{folder}/cache"}
+        script.write_text(SCRIPT.format(folder=str(Path(__file__).parent), position=position, rounds=ROUNDS[position]))
+        ways = [("-m", "microtorch", "--compile"), ("-m", "microtorch"), ()]
+        times = [seconds(*ways[0]), *(statistics.median(seconds(*way) for _ in range(3)) for way in ways)]
+    return [f"{ROUNDS[position]:,}", *(f"{one:.2f}" for one in times)]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("text", nargs="*", help="only the steps whose names hold one of these")
+    parser.add_argument("text", nargs="*", help="only the rows whose names hold one of these")
+    parser.add_argument("--only", choices=["loops", "steps", "pure", "scripts"])
     parser.add_argument("--rounds", type=int, default=7)
     args = parser.parse_args()
-    print(
-        "| Step | Compiled | Our eager | PyTorch | `jax.jit` | `lax.scan` | Target | Cold s | Cached s | Pays after |"
-    )
-    print("|---|--:|--:|--:|--:|--:|---|--:|--:|--:|")
-    for workload in WORKLOADS:
-        target = next((target for start, target in TARGETS.items() if workload.name.startswith(start)), None)
-        if target is None or (args.text and not any(text in workload.name for text in args.text)):
-            continue
-        with tempfile.TemporaryDirectory() as cache:
-            rivals: dict[str, Callable[[], Step]] = {"compiled": partial(compiled, workload, cache)}
-            rivals |= {name: partial(under, name, workload) for name in ("microtorch", "torch")}
-            if workload.dense:
-                rivals["jax"] = partial(peer, "with_jax", workload.dense)
-                if "Article" in workload.name:
-                    rivals["scan"] = partial(peer, "with_jax", workload.dense, True)
-            results = race(rivals, args.rounds, unchecked=("scan",))
-            cached = race({"compiled": rivals["compiled"]}, 1)["compiled"].startup_seconds
-        times = {
-            name: result.microseconds / (STEPS_IN_A_SCAN if name == "scan" else 1) for name, result in results.items()
-        }
-        ours, cold = times.pop("compiled"), results["compiled"].startup_seconds
-        ratios = [
-            f"{times[name] / ours:.1f}x" if name in times else "" for name in ("microtorch", "torch", "jax", "scan")
-        ]
-        saved = times["microtorch"] - ours
-        pays = f"{float(f'{cold * 1e6 / saved:.2g}'):,.0f}" if saved > 0.03 * ours else "never"
-        print(
-            f"| {' | '.join([workload.name, f'{ours:,.1f}', *ratios, target, f'{cold:.1f}', f'{cached:.1f}', pays])} |",
-            flush=True,
-        )
-    print("\nCompiled is microseconds a step. The next columns are how many times as long the others take.")
+    steady = ["µs", "Our eager", "PyTorch", "`jax.jit`"]
+    tables = {
+        "loops": (["Loop under `--compile`", *steady[:3]], LOOPS),
+        "steps": (["Step under `@compile`", *steady], STEPS),
+        "pure": (["Step with `pure=True`", *steady], [workload for workload in STEPS if workload.dense]),
+        "scripts": (["Whole script, in seconds", "Rounds", "Empty cache", "Warm cache", "Our eager", "PyTorch"], LOOPS),
+    }
+    for way, (heads, workloads) in tables.items():
+        if args.only in (None, way):
+            print(f"\n| {' | '.join(heads)} |\n|---|{'--:|' * (len(heads) - 1)}")
+            for workload in workloads:
+                if not args.text or any(text in workload.name for text in args.text):
+                    cells = script_row(workload) if way == "scripts" else steady_row(workload, way, args.rounds)
+                    print(f"| {' | '.join([workload.name, *cells][: len(heads)])} |", flush=True)
+    print("\nA ratio is how many times as long the rival takes.")
 
 
 if __name__ == "__main__":

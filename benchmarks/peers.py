@@ -6,7 +6,7 @@ import itertools
 from typing import Any
 
 import numpy as np
-from workloads import STEPS_IN_A_SCAN, Dense, Step, dense_problem
+from workloads import Dense, Step, dense_problem
 
 import microtorch
 
@@ -51,8 +51,8 @@ def by_hand(dense: Dense) -> Step:
     return step
 
 
-def with_jax(dense: Dense, scan: bool = False) -> Step:
-    """`jax.jit` of the whole step; or of `STEPS_IN_A_SCAN` of them in `lax.scan`, returning the first loss."""
+def with_jax(dense: Dense) -> Step:
+    """`jax.jit` of the whole step."""
     import jax
 
     layers, x, y = jax.device_put(_start(dense))
@@ -68,11 +68,7 @@ def with_jax(dense: Dense, scan: bool = False) -> Step:
         value, grads = jax.value_and_grad(loss)(layers, x, y)
         return jax.tree.map(lambda values, grad: values - dense.lr * grad, layers, grads), value
 
-    def many_updates(layers: Any, x: Any, y: Any) -> Any:
-        layers, values = jax.lax.scan(lambda layers, _: update(layers, x, y), layers, length=STEPS_IN_A_SCAN)
-        return layers, values[0]
-
-    compiled = jax.jit(many_updates if scan else update)
+    compiled = jax.jit(update)
 
     def step() -> float:
         nonlocal layers

@@ -19,19 +19,17 @@ SECONDS_A_ROUND = 0.15
 
 
 class Result(NamedTuple):
-    """The median time of a step, the process's peak memory, and the time that the checked steps took."""
+    """The median time of a step, and the process's peak memory."""
 
     microseconds: float
     megabytes: float
-    startup_seconds: float
 
 
 def _serve(pipe: Connection, build: Callable[[], Step]) -> None:
     step = build()
     pipe.send(None)
     pipe.recv()
-    start = time.perf_counter()
-    pipe.send(([step() for _ in range(CHECKED_STEPS)], time.perf_counter() - start))
+    pipe.send([step() for _ in range(CHECKED_STEPS)])
     while pipe.recv():
         count, batch, start = 0, 1, time.perf_counter()
         while (elapsed := time.perf_counter() - start) < SECONDS_A_ROUND:
@@ -58,13 +56,13 @@ def race(rivals: dict[str, Callable[[], Step]], rounds: int, unchecked: tuple[st
         pipe.send(go_on)
         return pipe.recv()
 
-    starts: dict[str, tuple[list[float], float]] = {name: ask(pipe) for name, pipe in pipes.items()}
-    losses = {name: start[0] for name, start in starts.items() if name not in unchecked}
+    firsts = {name: ask(pipe) for name, pipe in pipes.items()}
+    losses = {name: found for name, found in firsts.items() if name not in unchecked}
     if not all(math.isclose(min(same), max(same), rel_tol=2e-3) for same in zip(*losses.values())):
         raise SystemExit(f"the losses differ: {losses}")
     times = [[ask(pipe) for pipe in pipes.values()] for _ in range(rounds)]
     results = {
-        name: Result(statistics.median(found), ask(pipe, False), starts[name][1])
+        name: Result(statistics.median(found), ask(pipe, False))
         for (name, pipe), found in zip(pipes.items(), zip(*times))
     }
     for worker in workers:

@@ -51,19 +51,17 @@ def import_ratio(rounds: int = 15) -> float:
     return ours / numpy
 
 
-def draw_chart(ratios: dict[str, tuple[float, float]], path: str) -> None:
+def draw_chart(ratios: dict[str, float], path: str) -> None:
     from matplotlib.figure import Figure
 
     figure = Figure((8, 1 + 0.27 * len(ratios)), layout="constrained")
-    axes, (reached, targets) = figure.subplots(), zip(*ratios.values())
+    axes, reached = figure.subplots(), ratios.values()
     axes.barh(list(ratios), [ratio - 1 for ratio in reached], left=1, color="#4c9ac9")
     for row, ratio in enumerate(reached):
         axes.text(0.53, row, f"{ratio:.2f}", va="center", fontsize=9)
-    axes.plot(targets, list(ratios), "|", color="#c0392b", markersize=12, label="target")
     axes.axvline(1, color="black", linewidth=0.8)
     axes.set(xscale="log", xlabel="speed, as a multiple of PyTorch's", ylim=(len(ratios) - 0.4, -0.6))
     axes.set_xticks([0.5, 1, 2, 5, 10, 20], ["0.5", "1", "2", "5", "10", "20"])
-    axes.legend(loc="lower right")
     figure.savefig(path, dpi=100)
 
 
@@ -81,8 +79,8 @@ def main() -> None:
     os.environ["BENCHMARK_DEVICE"] = args.device
     os.environ["CUPY_TF32"] = "0"  # and PyTorch's products are in full precision unless asked otherwise
 
-    print("| Step | microtorch | PyTorch | Speed-up | Target | NumPy by hand | `jax.jit` | Peak MB: ours, PyTorch's |")
-    print("|---|--:|--:|--:|--:|--:|--:|--:|")
+    print("| Step | microtorch | PyTorch | Speed-up | NumPy by hand | `jax.jit` | Peak MB: ours, PyTorch's |")
+    print("|---|--:|--:|--:|--:|--:|--:|")
     ratios = {}
     hog = subprocess.Popen([sys.executable, "-c", "while True: pass"]) if args.busy else None
     try:
@@ -99,14 +97,13 @@ def main() -> None:
             # PyTorch draws dropout masks from another stream on the GPU.
             results = race(rivals, args.rounds, ("torch",) if on_gpu and "dropout" in workload.name.lower() else ())
             ours, theirs = results["microtorch"], results["torch"]
-            ratios[workload.name] = theirs.microseconds / ours.microseconds, workload.target
+            ratios[workload.name] = theirs.microseconds / ours.microseconds
             times = [
                 f"{results[name].microseconds:,.1f}" if name in results else ""
                 for name in ("microtorch", "torch", "numpy", "jax")
             ]
-            has_target = not on_gpu or workload in GPU_ONLY  # the others' targets are for the CPU
-            speed = [f"**{ratios[workload.name][0]:.2f}**", f"{workload.target}" if has_target else ""]
-            cells = [workload.name, *times[:2], *speed, *times[2:], f"{ours.megabytes:.0f}, {theirs.megabytes:.0f}"]
+            speed = f"**{ratios[workload.name]:.2f}**"
+            cells = [workload.name, *times[:2], speed, *times[2:], f"{ours.megabytes:.0f}, {theirs.megabytes:.0f}"]
             print(f"| {' | '.join(cells)} |", flush=True)
     finally:
         if hog:

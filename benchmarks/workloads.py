@@ -10,14 +10,12 @@ from typing import Any, NamedTuple
 
 DEVICE = os.environ.get("BENCHMARK_DEVICE", "cpu")  # through the environment, so that worker processes see it
 Step = Callable[[], float]
-STEPS_IN_A_SCAN = 200  # how many steps JAX's `lax.scan` takes in one call
 
 
 class Workload(NamedTuple):
     """`build(torch)` makes a model and data, and returns a function that takes one step and returns the loss."""
 
     name: str
-    target: float  # the least speed that we aim for, as a multiple of PyTorch's
     build: Callable[[Any], Step]
     dense: Dense | None = None  # for a plain network, what it takes to write it in JAX or NumPy
 
@@ -146,33 +144,33 @@ def transformer(torch: Any, width: int, tokens: int, batch: int, dropout: float)
     return classifier(torch, model, torch.randint(50, (batch, tokens)), 50, batch * tokens)
 
 
-def workload(name: str, target: float, build: Callable[..., Step], **sizes: Any) -> Workload:
-    return Workload(name, target, functools.partial(build, **sizes), sizes.get("dense"))
+def workload(name: str, build: Callable[..., Step], **sizes: Any) -> Workload:
+    return Workload(name, functools.partial(build, **sizes), sizes.get("dense"))
 
 
 WORKLOADS = [
-    workload("Article, 1,000 rows", 5, mlp, dense=Dense((2, 1), 1000, True, 0.1)),
-    workload("Article, 1 row", 5, mlp, dense=Dense((2, 1), 1, True, 0.1)),
-    workload("Logistic, 10 features, 100 rows", 5, mlp, dense=Dense((10, 1), 100, lr=0.1, logistic=True)),
-    workload("Logistic, 50 features, 500 rows", 5, mlp, dense=Dense((50, 1), 500, lr=0.1, logistic=True)),
-    workload("MLP 16-32-32-1, batch 64", 3, mlp, dense=Dense((16, 32, 32, 1), 64)),
-    workload("MLP 8-16-4, batch 16", 3, mlp, dense=Dense((8, 16, 4), 16)),
-    workload("MLP 64-64-64-10, batch 64", 3, mlp, dense=Dense((64, 64, 64, 10), 64)),
-    workload("Adam, BatchNorm, Dropout, width 32, batch 32", 3, regularised_mlp, width=32, batch=32),
-    workload("Adam, BatchNorm, Dropout, width 64, batch 64", 3, regularised_mlp, width=64, batch=64),
-    workload("DataLoader epoch, 2,000 rows by 32", 5, loader_epoch, rows=2000, batch=32),
-    workload("DataLoader epoch, 20,000 rows by 256", 5, loader_epoch, rows=20000, batch=256),
-    workload("PINN, width 32, 100 points", 2, pinn, width=32, points=100),
-    workload("PINN, width 20, 50 points", 2, pinn, width=20, points=50),
-    workload("GRU, width 64, 32 steps, batch 16", 2, recurrent, kind="GRU", width=64, steps=32, batch=16),
-    workload("GRU, width 48, 50 steps, batch 8", 2, recurrent, kind="GRU", width=48, steps=50, batch=8),
-    workload("Chain of 400 0-d ops", 1.5, scalar_chain, length=400),
-    workload("LeNet, 1x28x28, batch 64", 1.3, lenet, channels=1, side=28, batch=64),
-    workload("LeNet, 3x32x32, batch 32", 1.3, lenet, channels=3, side=32, batch=32),
-    workload("MLP 784-256-10, batch 128", 1.2, mlp, dense=Dense((784, 256, 10), 128)),
-    workload("LSTM, width 64, 32 steps, batch 16", 1, recurrent, kind="LSTM", width=64, steps=32, batch=16),
-    workload("Transformer, width 64, 32 tokens, batch 16", 1, transformer, width=64, tokens=32, batch=16, dropout=0.0),
-    workload("Transformer, width 48, 24 tokens, dropout", 1, transformer, width=48, tokens=24, batch=16, dropout=0.1),
-    workload("MLP 1024-1024-1024-10, batch 512", 0.95, mlp, dense=Dense((1024, 1024, 1024, 10), 512)),
+    workload("Article, 1,000 rows", mlp, dense=Dense((2, 1), 1000, True, 0.1)),
+    workload("Article, 1 row", mlp, dense=Dense((2, 1), 1, True, 0.1)),
+    workload("Logistic, 10 features, 100 rows", mlp, dense=Dense((10, 1), 100, lr=0.1, logistic=True)),
+    workload("Logistic, 50 features, 500 rows", mlp, dense=Dense((50, 1), 500, lr=0.1, logistic=True)),
+    workload("MLP 16-32-32-1, batch 64", mlp, dense=Dense((16, 32, 32, 1), 64)),
+    workload("MLP 8-16-4, batch 16", mlp, dense=Dense((8, 16, 4), 16)),
+    workload("MLP 64-64-64-10, batch 64", mlp, dense=Dense((64, 64, 64, 10), 64)),
+    workload("Adam, BatchNorm, Dropout, width 32, batch 32", regularised_mlp, width=32, batch=32),
+    workload("Adam, BatchNorm, Dropout, width 64, batch 64", regularised_mlp, width=64, batch=64),
+    workload("DataLoader epoch, 2,000 rows by 32", loader_epoch, rows=2000, batch=32),
+    workload("DataLoader epoch, 20,000 rows by 256", loader_epoch, rows=20000, batch=256),
+    workload("PINN, width 32, 100 points", pinn, width=32, points=100),
+    workload("PINN, width 20, 50 points", pinn, width=20, points=50),
+    workload("GRU, width 64, 32 steps, batch 16", recurrent, kind="GRU", width=64, steps=32, batch=16),
+    workload("GRU, width 48, 50 steps, batch 8", recurrent, kind="GRU", width=48, steps=50, batch=8),
+    workload("Chain of 400 0-d ops", scalar_chain, length=400),
+    workload("LeNet, 1x28x28, batch 64", lenet, channels=1, side=28, batch=64),
+    workload("LeNet, 3x32x32, batch 32", lenet, channels=3, side=32, batch=32),
+    workload("MLP 784-256-10, batch 128", mlp, dense=Dense((784, 256, 10), 128)),
+    workload("LSTM, width 64, 32 steps, batch 16", recurrent, kind="LSTM", width=64, steps=32, batch=16),
+    workload("Transformer, width 64, 32 tokens, batch 16", transformer, width=64, tokens=32, batch=16, dropout=0.0),
+    workload("Transformer, width 48, 24 tokens, dropout", transformer, width=48, tokens=24, batch=16, dropout=0.1),
+    workload("MLP 1024-1024-1024-10, batch 512", mlp, dense=Dense((1024, 1024, 1024, 10), 512)),
 ]
-GPU_ONLY = [workload("MLP 4096-4096-4096-10, batch 4,096", 0.9, mlp, dense=Dense((4096, 4096, 4096, 10), 4096))]
+GPU_ONLY = [workload("MLP 4096-4096-4096-10, batch 4,096", mlp, dense=Dense((4096, 4096, 4096, 10), 4096))]

@@ -1,6 +1,8 @@
 """Run a PyTorch script on microtorch, unchanged:
 
-python -m microtorch script.py [ARGS ...]
+python -m microtorch [--compile] script.py [ARGS ...]
+
+--compile  compile whatever repeats in the script
 """
 
 from __future__ import annotations
@@ -36,6 +38,8 @@ def report(kind: type[BaseException], error: BaseException, traceback: Traceback
 
 
 def main() -> None:
+    if compiles := sys.argv[1:2] == ["--compile"]:
+        del sys.argv[1]
     if len(sys.argv) < 2 or sys.argv[1] in ("-h", "--help"):
         print(__doc__, file=sys.stdout if len(sys.argv) > 1 else sys.stderr)
         sys.exit(0 if len(sys.argv) > 1 else 2)
@@ -49,6 +53,10 @@ def main() -> None:
     as_torch.in_this_process()
     as_torch.in_child_processes()
     sys.excepthook = report
+    if compiles:
+        from microtorch.compiler.capture.entry import follow_this_thread
+
+        follow_this_thread(script.name)
     # Unlike with `runpy`, it stays `__main__` after its last line, when a pool may still have to pickle its functions.
     module = sys.modules["__main__"] = ModuleType("__main__")
     vars(module).update(__file__=str(script.absolute()), __builtins__=builtins)

@@ -15,6 +15,7 @@ from microtorch.arrays.devices import DeviceLike
 from microtorch.arrays.stream import Generator as Stream
 from microtorch.engine.tensor import TensorBase, wrap
 from microtorch.extensions.declaring import array_of, composite
+from microtorch.extensions.events import event
 from microtorch.extensions.inplace import EVERYTHING, assign
 from microtorch.tensors.creation import DType, leaf, like
 
@@ -89,6 +90,7 @@ def fork_rng(devices: Any = None, enabled: bool = True, *, device_type: str | No
             set_rng_state(state)
 
 
+@event
 def rand(
     *sizes: Any,
     size: Any = (),
@@ -104,6 +106,7 @@ def rand(
     )
 
 
+@event
 def randn(
     *sizes: Any,
     size: Any = (),
@@ -118,6 +121,7 @@ def randn(
     return leaf(values.astype(target, copy=False).reshape(shape), device, requires_grad)
 
 
+@event
 def randint(
     low: Any = 0,
     high: Any = None,
@@ -149,6 +153,7 @@ def randperm(
     return leaf(values.astype(dtypes.to_numpy(dtype, np.dtype(np.int64)), copy=False), device, requires_grad)
 
 
+@event
 def rand_like(
     input: Tensor,
     *,
@@ -161,6 +166,7 @@ def rand_like(
     return uniform_(_blank_like(input, dtype, device), generator=generator).requires_grad_(requires_grad)
 
 
+@event
 def randn_like(
     input: Tensor,
     *,
@@ -187,6 +193,7 @@ def randint_like(
     return random_(_blank_like(input, dtype, device), low, high, generator=generator).requires_grad_(requires_grad)
 
 
+@event
 def normal(
     mean: Any = 0.0,
     std: Any = 1.0,
@@ -247,6 +254,7 @@ def multinomial(input: Tensor, num_samples: int, replacement: bool = False, *, g
     return leaf(picks, input.device, False)
 
 
+@event
 def uniform_(self: Tensor, from_: float = 0, to: float = 1, *, generator: Source = None, **keywords: float) -> Tensor:
     """Fill with uniform numbers from `from` up to but not including `to`."""
     dtype = _floating("uniform_", self._array.dtype)
@@ -261,6 +269,7 @@ def uniform_(self: Tensor, from_: float = 0, to: float = 1, *, generator: Source
     return _fill(self, values)
 
 
+@event
 def normal_(self: Tensor, mean: float = 0, std: float = 1, *, generator: Source = None) -> Tensor:
     """Fill with normal numbers."""
     array = self._array
@@ -272,6 +281,7 @@ def normal_(self: Tensor, mean: float = 0, std: float = 1, *, generator: Source 
     return _fill(self, draws * float(std) + float(mean))
 
 
+@event
 def bernoulli_(self: Tensor, p: Any = 0.5, *, generator: Source = None) -> Tensor:
     """Fill with 1 at probability `p`, a number or a tensor, and otherwise 0."""
     stream, chance = generator or default_generator, devices.to_host(p._array) if isinstance(p, TensorBase) else p

@@ -67,7 +67,7 @@ def disagreement(ours, overloads):
         for name, kind, default in ours:
             if name in known and not same_default(default, known[name]):
                 wrong.append(f"{name}={default!r} instead of {known[name]!r}")
-            if name not in known and kind == Parameter.KEYWORD_ONLY and not open_ended and name != "axis":
+            if name not in known and kind == Parameter.KEYWORD_ONLY and not open_ended and name not in ("axis", "pure"):
                 wrong.append(f"{name} is not PyTorch's")
         required = [one[0] for one in their_positional[len(positional) :] if one[2] is Parameter.empty]
         wrong += [f"{name} is missing" for name in required if not takes_rest]

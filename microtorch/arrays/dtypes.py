@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from microtorch.arrays import Array
+from microtorch.arrays import Array, pending
 
 NUMBERS = frozenset({bool, int, float})
 RANK = {"b": 0, "u": 1, "i": 1, "f": 2}  # bool < integer < floating point
@@ -52,6 +52,7 @@ def set_default_dtype(d: dtype) -> None:
     global _default_float
     if not isinstance(d, dtype) or not d.is_floating_point:
         raise TypeError(f"the default dtype must be a floating-point dtype such as microtorch.float64, not {d!r}")
+    pending.settle()
     _default_float = d
 
 

@@ -6,11 +6,12 @@ import functools
 import math
 import operator
 import os
+from collections.abc import Callable
 from typing import Any, Self
 
 import numpy as np
 
-from microtorch.arrays import Shape, devices
+from microtorch.arrays import Shape, devices, pending
 
 _BLOCK = 16  # normals are made in blocks of this many
 _WORDS = 624  # the twister makes this many at once
@@ -82,7 +83,20 @@ class Generator:
 
     def words(self, count: int) -> np.ndarray:
         """32-bit words, as uint64."""
+        source = pending.draws.source
+        return self._twister.random_raw(count) if source is None else source(self._words, count)
+
+    def _words(self, count: int) -> np.ndarray:
         return self._twister.random_raw(count)
+
+    def _bookmark(self) -> Callable[[], None]:
+        """A function that takes the stream back to where it is now."""
+        twister, state, spare = self._twister, self._twister.state, self._spare_normal
+
+        def go_back() -> None:
+            twister.state, self._spare_normal = state, spare
+
+        return go_back
 
     def pairs(self, count: int) -> np.ndarray:
         """64-bit integers, each from two words, the high one first."""
@@ -103,7 +117,8 @@ class Generator:
     def normal(self, count: int, dtype: np.dtype, in_blocks: bool = True) -> np.ndarray:
         """Standard normals, by the Box-Muller transform."""
         if count < _BLOCK or not in_blocks:
-            return self._normals_one_by_one(count)
+            source = pending.draws.source
+            return self._normals_one_by_one(count) if source is None else source(self._normals_one_by_one, count)
         whole, is_half = count - count % _BLOCK, dtype == np.float16
         dtype = np.promote_types(dtype, np.float32)
         # Numbers are drawn for a last, partial block too, and then replaced; but not in float16.

@@ -10,6 +10,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
+from microtorch.arrays import pending
 from microtorch.engine.graph import this_thread
 from microtorch.engine.op import Op
 from microtorch.extensions import outputs
@@ -29,6 +30,7 @@ class set_detect_anomaly(contextlib.AbstractContextManager[None]):
     """Switch `detect_anomaly` on or off, in all threads: from now on, or only within a `with` block."""
 
     def __init__(self, mode: bool, check_nan: bool = True) -> None:
+        pending.settle()
         self._before = vars(_EVERY_THREAD)["interceptor"]
         _EVERY_THREAD.interceptor = staticmethod(_apply_and_check) if mode and check_nan else None
 
@@ -49,8 +51,10 @@ class detect_anomaly(contextlib.AbstractContextManager[None]):
         self._switch.__exit__()
 
 
-def _apply_and_check(op: Op, args: Sequence[Any]) -> Any:
+def _apply_and_check(op: Any, args: Sequence[Any], kwargs: dict[str, Any] | None = None) -> Any:
     """The engine's `apply`, looking for a nan in the result now, and in the gradients later."""
+    if not isinstance(op, Op):  # an event that is made of ops
+        return op(*args, **kwargs or {})
     values, parents = op.unwrap(args)
     had_nan = _has_nan(values)
     result, place = op.record(args, values, parents, op.run(values)), _users_line()

@@ -128,6 +128,7 @@ class Op:
                 return forward(*args)
             return apply(self, args)
 
+        call.op = self  # type: ignore[attr-defined]
         return call
 
 

@@ -45,10 +45,15 @@ def stamp(array: Array) -> Array:
     return array
 
 
+def time_of(array: Array) -> int:
+    """When the memory of `array` was last written; 0 if it never was."""
+    version = _versions.get(id(memory.owner(array)))
+    return 0 if version is None else version.time
+
+
 def changed_since(node: Node, value: Any) -> bool:
     """Whether `value` is an array that has been written since `node` was made."""
-    version = _versions.get(id(memory.owner(value))) if hasattr(value, "strides") else None
-    return version is not None and version.time > node.time
+    return hasattr(value, "strides") and time_of(value) > node.time
 
 
 def require_unchanged(node: Node) -> None:

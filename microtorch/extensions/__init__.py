@@ -1,6 +1,7 @@
 """What PyTorch programs expect of autograd besides the chain rule. Each file attaches to a seam of ../engine.
 
 declaring.py      `@op`, `@view_op` and `@composite`, as the catalogue of ops uses them
+events.py         functions that are intercepted whole         this_thread.interceptor
 grad_mode.py      `no_grad` and its kin                        this_thread.recording
 views.py          tensors that show another's memory           Op.record, TensorBase._current_node
 inplace.py        writes to a tensor                           a kind of Op

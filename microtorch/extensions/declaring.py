@@ -11,7 +11,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar, cast
 
 from microtorch.arrays import Array, errors
-from microtorch.engine.graph import Node
+from microtorch.engine.graph import Node, this_thread
 from microtorch.engine.op import Op
 from microtorch.engine.tensor import TensorBase
 
@@ -39,15 +39,17 @@ def on_tensors(op: Op) -> Callable[..., Tensor]:
 
 
 def composite(function: F) -> F:
-    """Mark a public function that is built from ops. It needs a tensor, and takes `axis=` and `keepdims=` too."""
+    """Mark a public function that is built from ops. It needs a tensor, takes `axis=` too, and is one event."""
 
     @functools.wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:
         if args and not isinstance(args[0], TensorBase):
             raise errors.not_a_tensor(function.__name__, args[0])
-        if not kwargs:
-            return function(*args)
-        return function(*args, **{_NUMPY_SPELLINGS.get(name, name): value for name, value in kwargs.items()})
+        if kwargs:
+            kwargs = {_NUMPY_SPELLINGS.get(name, name): value for name, value in kwargs.items()}
+        if this_thread.interceptor is not None:
+            return this_thread.interceptor(function, args, kwargs)
+        return function(*args, **kwargs) if kwargs else function(*args)
 
     return cast(F, call)
 

@@ -5,10 +5,12 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from microtorch.arrays import devices, errors, kernels
+from microtorch.arrays import devices, errors, kernels, pending
 from microtorch.engine.backward import BackwardPass, Seeds, no_graph_error, seed
 from microtorch.engine.graph import Node
 from microtorch.engine.tensor import TensorBase, wrap
+from microtorch.extensions import events
+from microtorch.extensions.events import event
 from microtorch.extensions.higher_order import RecordedPass
 from microtorch.extensions.passes import FullPass
 from microtorch.extensions.pruning import PrunedPass
@@ -29,6 +31,7 @@ def backward(
     inputs: Tensors | None = None,
 ) -> None:
     """Add the gradient of `tensors` to the `.grad` of every leaf behind them, or of `inputs` alone."""
+    pending.settle()
     seeds = _seeds(tensors, grad_tensors, create_graph)
     if inputs is None:
         return _backward_pass(retain_graph, create_graph, ()).backward(seeds)
@@ -37,6 +40,14 @@ def backward(
     for node, gradient in backward_pass.gradients(seeds).items():
         if node in chosen:
             backward_pass.store(chosen[node], gradient)
+
+
+def backward_from(output: Tensor, gradient: Tensor | None, retain_graph: bool | None) -> None:
+    """`backward` in its usual form, which `compile` takes as one event."""
+    if events.resting:
+        for interceptor in list(events.resting):
+            interceptor.rest()
+    FullPass(retain_graph).backward([seed(output) if gradient is None else seed_for(output, gradient, False)])
 
 
 def grad(
@@ -51,7 +62,24 @@ def grad(
     materialize_grads: bool = False,
 ) -> tuple[Any, ...]:
     """Return the gradient of `outputs` for each of `inputs`, leaving every `.grad` alone."""
-    nodes = _nodes_of(inputs := _listed(inputs))
+    given = None if grad_outputs is None else _listed(grad_outputs)
+    return gradients_of(
+        _listed(outputs), _listed(inputs), given, retain_graph, create_graph, allow_unused, materialize_grads
+    )
+
+
+@event
+def gradients_of(
+    outputs: Sequence[Tensor],
+    inputs: Sequence[Tensor],
+    grad_outputs: Gradients,
+    retain_graph: bool | None,
+    create_graph: bool,
+    allow_unused: bool | None,
+    materialize_grads: bool,
+) -> tuple[Any, ...]:
+    """`grad`, with its arguments in the one form that `compile` takes as an event."""
+    nodes = _nodes_of(inputs)
     backward_pass = _backward_pass(retain_graph, create_graph, set(nodes))
     gradients = backward_pass.gradients(_seeds(outputs, grad_outputs, create_graph))
     found: dict[Node, Tensor] = {}
@@ -80,10 +108,11 @@ def _seeds(outputs: Any, grads: Gradients, create_graph: bool) -> Seeds:
     given = [None] * len(outputs) if grads is None else _listed(grads)
     if len(given) != len(outputs):
         raise RuntimeError(f"got {len(outputs)} tensors to differentiate but {len(given)} gradients")
-    return [_seed(output, gradient, create_graph) for output, gradient in zip(outputs, given)]
+    return [seed_for(output, gradient, create_graph) for output, gradient in zip(outputs, given)]
 
 
-def _seed(output: Tensor, given: Any, create_graph: bool) -> tuple[Node, Any]:
+def seed_for(output: Tensor, given: Any, create_graph: bool) -> tuple[Node, Any]:
+    """The node of `output`, and the gradient that a pass starts from there."""
     node = _node_of(output, "an output")
     if given is None:
         return seed(output)

@@ -12,12 +12,13 @@ from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec
 
 import numpy as np
 
-from microtorch.arrays import Array, devices, dtypes, memory, shapes
+from microtorch.arrays import Array, devices, dtypes, memory, pending, shapes
 from microtorch.engine import versions
 from microtorch.engine.graph import Node, this_thread, tick
 from microtorch.engine.op import Op, Parents, Shares, apply
 from microtorch.engine.tensor import TensorBase, wrap
 from microtorch.extensions import adjoints, views
+from microtorch.extensions.events import event
 from microtorch.extensions.grad_mode import enable_grad
 from microtorch.extensions.sparse import LAZY, Accumulator, Index, dense, take
 
@@ -30,6 +31,8 @@ EVERYTHING = (...,)
 
 def edit(tensor: TensorBase) -> Array:
     """The array of `tensor`, for an unrecorded change such as an optimizer's step."""
+    if pending.readers:
+        pending.settle(tensor._array)
     return versions.stamp(tensor._array)
 
 
@@ -56,6 +59,8 @@ class _Write(Op):
     def unwrap(self, args: Sequence[Any]) -> tuple[list[Any], Parents]:
         values, parents = super().unwrap(args)
         array, index, value = values
+        if pending.readers:
+            pending.settle(array)
         if this_thread.recording and any(parents):
             _refuse_leaf(args[0])
         if 0 in array.strides and memory.shared(part := array[index], array):
@@ -122,9 +127,20 @@ def _index_in_base(view: Array, index: Index, base: Array) -> Index:
 def update(target: Tensor, function: Callable[..., Tensor], *args: Any, **kwargs: Any) -> Tensor:
     """Compute `function(target, ...)` and write the result over `target`."""
     if not (this_thread.recording and _any_requires_grad(target, *args, *kwargs.values())):
-        apply(WRITE, (target, EVERYTHING, _checked(function(target, *args, **kwargs), target)))
-        return target
+        return _overwrite(target, function, args, kwargs)
+    return _update_and_record(target, function, args, kwargs)
 
+
+@event
+def _overwrite(target: Tensor, function: Callable[..., Tensor], args: Any, kwargs: Any) -> Tensor:
+    result = _checked(function(target, *args, **kwargs), target)
+    require_writable(target._array)
+    edit(target)[...] = result._array
+    return target
+
+
+@event
+def _update_and_record(target: Tensor, function: Callable[..., Tensor], args: Any, kwargs: Any) -> Tensor:
     def before(arg: Any) -> Any:
         # The rules may need the values that we are about to overwrite.
         if isinstance(arg, TensorBase) and memory.shared(arg._array, target._array):
@@ -143,7 +159,7 @@ def update(target: Tensor, function: Callable[..., Tensor], *args: Any, **kwargs
 
 def _any_requires_grad(*values: Any) -> bool:
     for value in values:  # noqa: SIM110  (a generator would cost more than the op)
-        if isinstance(value, TensorBase) and value._current_node() is not None:
+        if isinstance(value, TensorBase) and value.requires_grad:
             return True
     return False
 

@@ -16,6 +16,7 @@ from microtorch.engine.graph import Node, this_thread
 from microtorch.engine.op import Op, Parents
 from microtorch.engine.tensor import TensorBase
 from microtorch.extensions.declaring import P, Printed, Rule, on_tensors
+from microtorch.extensions.events import event
 from microtorch.extensions.sparse import Index, SparseGradient
 
 if TYPE_CHECKING:
@@ -43,6 +44,7 @@ def view_op(printed: Printed = None, /, **rules: Rule) -> Callable[[Callable[P, 
     return lambda forward: on_tensors(ViewOp(forward, rules, printed))
 
 
+@event
 def not_a_view(result: Tensor) -> Tensor:
     """`result`, a view only of a temporary, as a tensor of its own. A write to it then keeps its hooks."""
     result._base = None

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from microtorch.arrays import errors, memory
 from microtorch.engine.tensor import TensorBase
+from microtorch.extensions.events import event
 from microtorch.extensions.views import not_a_view
 
 if TYPE_CHECKING:
@@ -18,6 +19,7 @@ __all__ = ["einsum"]
 Labels = list[str]  # a letter for each dimension; those of `...` are numbered from the right
 
 
+@event
 def einsum(equation: str, *operands: Any) -> Tensor:
     """Multiply tensors and sum over the letters that the result lacks: `einsum("ij,jk->ik", a, b)` is `a @ b`."""
     tensors = list(operands[0] if len(operands) == 1 and isinstance(operands[0], (tuple, list)) else operands)

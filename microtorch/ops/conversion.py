@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, Any, cast
 import numpy as np
 
 from microtorch.arrays import devices, dtypes
+from microtorch.arrays.array_mode import in_array_mode
+from microtorch.engine.graph import this_thread
 from microtorch.engine.tensor import TensorBase
 from microtorch.extensions import adjoints
 from microtorch.extensions.declaring import F, array_of
@@ -56,9 +58,14 @@ def in_float32(function: F) -> F:
 
     @functools.wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:
+        if this_thread.interceptor is not None and not in_array_mode():  # the whole call is one event
+            return this_thread.interceptor(widening, args, kwargs)
         first = args[0] if args else None
         if getattr(first._array if isinstance(first, TensorBase) else first, "itemsize", 2) != 2:  # the usual case
             return function(*args, **kwargs) if kwargs else function(*args)
+        return widening(*args, **kwargs)
+
+    def widening(*args: Any, **kwargs: Any) -> Any:
         found = {_dtype_of(arg) for arg in (*args, *kwargs.values())}
         if {dtype for dtype in found if dtype is not None and dtype.kind == "f"} != {_HALF}:
             return function(*args, **kwargs)

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from microtorch.arrays import errors, memory, shapes
 from microtorch.engine.tensor import TensorBase
+from microtorch.extensions.events import event
 from microtorch.extensions.inplace import EVERYTHING, assign
 from microtorch.ops.indexing import setitem
 
@@ -14,6 +15,7 @@ if TYPE_CHECKING:
     from microtorch.tensors import Tensor
 
 
+@event
 def copy_(input: Tensor, other: Tensor | float, non_blocking: bool = False) -> Tensor:
     """Overwrite this tensor with `other`, which is broadcast, cast and moved to fit."""
     if isinstance(other, TensorBase) and not shapes.stretches_to(other.shape, input.shape):

@@ -10,6 +10,7 @@ from microtorch.arrays import Array, Shape, devices, dtypes, kernels, shapes
 from microtorch.engine.tensor import TensorBase
 from microtorch.extensions import adjoints, inplace, sparse
 from microtorch.extensions.declaring import array_of, composite, op
+from microtorch.extensions.events import event
 from microtorch.extensions.sparse import SparseGradient
 from microtorch.extensions.views import not_a_view, view_op
 from microtorch.ops.indexing import apart_from
@@ -55,6 +56,7 @@ def gather(input: Tensor, dim: int, index: Tensor) -> Tensor:
     return take_along(input, _checked_dim("gather", input, dim, index), index)
 
 
+@event
 def scatter_(input: Tensor, dim: int, index: Tensor, src: Tensor | float | None = None, *, value: Any = None) -> Tensor:
     """For `dim=1`, `input[i, index[i, j]] = src[i, j]`; and likewise for other dimensions."""
     source = value if src is None else src

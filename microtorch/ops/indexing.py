@@ -8,9 +8,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from microtorch.arrays import Array, devices, dtypes, kernels
-from microtorch.engine.graph import Node
+from microtorch.engine.graph import Node, this_thread
 from microtorch.engine.tensor import TensorBase, wrap
 from microtorch.extensions import inplace, sparse
+from microtorch.extensions.declaring import array_of
+from microtorch.extensions.events import event
 from microtorch.extensions.sparse import Index, SparseGradient
 from microtorch.extensions.views import view_op
 from microtorch.ops.selection import masked_fill
@@ -32,12 +34,19 @@ def subview(input: Array, index: Index) -> Array:
 
 def getitem(input: Tensor, index: Any) -> Tensor:
     """`input[index]`: a view for ints and slices, and a copy for tensors, lists and masks."""
+    if this_thread.interceptor is not None:
+        return this_thread.interceptor(_getitem, (input, index))
+    return _getitem(input, index)
+
+
+def _getitem(input: Tensor, index: Any) -> Tensor:
     basic, advanced = _translate(input, index)
     if basic is not None:
         input = subview(input, basic)
     return input if advanced is None else sparse.take(input, _counted(input, advanced))
 
 
+@event
 def setitem(target: Tensor, index: Any, value: Any) -> None:
     """`target[index] = value`."""
     basic, advanced = _translate(target, index)
@@ -136,7 +145,7 @@ def _part(given: Any, input: Tensor) -> Any:
         return slice(*(None if bound is None else operator.index(bound) for bound in (start, stop, step)))
     if isinstance(given, str):
         raise TypeError(f"a tensor cannot be indexed by the string {given!r}")
-    array = given._array if isinstance(given, TensorBase) else np.asarray(given)
+    array = array_of(given) if isinstance(given, (TensorBase, devices.Proxy)) else np.asarray(given)
     if array.size == 0 and isinstance(given, (list, tuple, range)):
         array = array.astype(np.int64)
     if array.dtype.kind not in "biu":

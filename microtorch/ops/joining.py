@@ -14,6 +14,7 @@ from microtorch.arrays import Array, dtypes, errors, kernels, shapes
 from microtorch.arrays.array_mode import in_array_mode
 from microtorch.engine.tensor import TensorBase
 from microtorch.extensions.declaring import composite
+from microtorch.extensions.events import event
 from microtorch.extensions.joint import Backward, joint
 from microtorch.ops.indexing import subview
 
@@ -57,6 +58,7 @@ def _concatenate(arrays: Sequence[Array], dim: int) -> Array:
     return kernels.contiguous(joined)
 
 
+@event
 def cat(tensors: Sequence[Tensor], dim: int = 0, *, axis: int | None = None) -> Tensor:
     """Join tensors along a dimension that they have."""
     if _are_arrays(tensors):
@@ -73,6 +75,7 @@ def cat(tensors: Sequence[Tensor], dim: int = 0, *, axis: int | None = None) -> 
     return _cat(dim, *tensors)
 
 
+@event
 def stack(tensors: Sequence[Tensor], dim: int = 0, *, axis: int | None = None) -> Tensor:
     """Join tensors of one shape along a new dimension."""
     if _are_arrays(tensors):

@@ -13,6 +13,7 @@ from microtorch.arrays import Array, Shape, kernels, memory, shapes
 from microtorch.arrays.shapes import Dims
 from microtorch.extensions import adjoints
 from microtorch.extensions.declaring import array_of, composite, op
+from microtorch.extensions.events import event
 from microtorch.extensions.views import not_a_view, view_op
 
 if TYPE_CHECKING:
@@ -46,6 +47,7 @@ def reshape(input: Tensor, shape: Sequence[int]) -> Tensor:
     return _view(input, shapes.ints(shape))
 
 
+@event
 def view(input: Tensor, *shape: Any, size: Sequence[int] = ()) -> Tensor:
     """`reshape`, refusing to copy."""
     result = _view(input, shapes.ints(shape or size))

@@ -8,8 +8,10 @@ from typing import Any, ClassVar
 import numpy as np
 
 from microtorch.arrays import Array
+from microtorch.extensions.inplace import edit
 from microtorch.optim.optimizer import Group, Optimizer, Params, fill_in, learning_rate, require_nonnegative
 from microtorch.optim.packing import Pack, packs_of
+from microtorch.tensors import Tensor
 from microtorch.tensors.creation import tensor
 
 __all__ = ["Adam", "AdamW", "RMSprop", "Adadelta"]
@@ -42,21 +44,36 @@ class _Adaptive(Optimizer):
 
     def _mt_update(self, group: Group) -> None:
         for pack in self._mt_current_packs(group):
-            grad = -pack.gradients() if group["maximize"] else pack.gradients()
-            decay, decoupled = float(group["weight_decay"]), group.get("decoupled_weight_decay")
-            if decay and not decoupled:
-                grad = grad + decay * pack.values()
-            averages = {name: vector._array for name, vector in pack.vectors.items()}
-            change = self._mt_change(grad, averages, pack.count_step(), group)
-            if decay and decoupled:
-                change += learning_rate(group) * decay * pack.values()
-            pack.subtract(change)
+            self._mt_update_pack(pack, group)
+
+    def _mt_update_pack(self, pack: Pack, group: Group) -> None:
+        grad = -pack.gradients() if group["maximize"] else pack.gradients()
+        decay, decoupled = float(group["weight_decay"]), group.get("decoupled_weight_decay")
+        if decay and not decoupled:
+            grad = grad + decay * pack.values()
+        averages = {name: edit(vector) for name, vector in pack.vectors.items()}
+        change = self._mt_change(grad, averages, pack.count_step(), group)
+        if decay and decoupled:
+            change += learning_rate(group) * decay * pack.values()
+        pack.subtract(change)
+
+    def _mt_lots(self, group: Group) -> list[tuple[list[Tensor], list[Tensor]]] | None:
+        packs = self._mt_known_packs(group)[1]
+        return None if packs is None else [(pack.params, [pack.steps, *pack.vectors.values()]) for pack in packs]
+
+    def _mt_update_lot(self, group: Group, state: list[Tensor]) -> None:
+        self._mt_update_pack(Pack(group["params"], state[0], dict(zip(self._mt_averages(group), state[1:]))), group)
+
+    def _mt_known_packs(self, group: Group) -> tuple[list[Any], list[Pack] | None]:
+        """What the group's packs depend on, and the packs from last time if they still serve."""
+        key = [self._mt_averages(group), *[id(param) for param in group["params"] if param._grad is not None]]
+        known, packs = self._mt_packs.get(id(group), (None, []))
+        return key, packs if key == known and all(pack.is_current(self.state) for pack in packs) else None
 
     def _mt_current_packs(self, group: Group) -> Iterable[Pack]:
-        params, names = [param for param in group["params"] if param._grad is not None], self._mt_averages(group)
-        key = [names, *map(id, params)]
-        known, packs = self._mt_packs.get(id(group), (None, []))
-        if key != known or not all(pack.is_current(self.state) for pack in packs):
+        key, packs = self._mt_known_packs(group)
+        if packs is None:
+            params, names = [param for param in group["params"] if param._grad is not None], self._mt_averages(group)
             if len(set(params)) < len(params):  # the second update of a parameter must see the first
                 return (pack for param in params for pack in packs_of([param], self.state, names))
             packs = packs_of(params, self.state, names)

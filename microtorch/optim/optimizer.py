@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable
 from typing import Any, ClassVar
 
 from microtorch.arrays.array_mode import array_mode
+from microtorch.engine.graph import this_thread
 from microtorch.extensions.grad_mode import enable_grad
 from microtorch.nn.modules.overriding import refuse_overrides
 from microtorch.ops.filling import clear_gradients
@@ -87,13 +88,23 @@ class Optimizer:
         if closure is not None:
             with enable_grad():
                 loss = closure()
-        for group in self.param_groups:
-            array_mode().run(self._mt_update, group)
+        if this_thread.interceptor is not None:
+            this_thread.interceptor(update, (self,))
+        else:
+            update(self)
         return loss
 
     def _mt_update(self, group: Group) -> None:
         """Change one group's parameters. This works on plain arrays, as there is nothing to record."""
         raise NotImplementedError(f"{type(self).__name__} must define step()")
+
+    def _mt_lots(self, group: Group) -> list[tuple[list[Tensor], list[Tensor]]] | None:
+        """For `compile`: each lot of parameters that is updated together, with its state; None until that is set up."""
+        return None
+
+    def _mt_update_lot(self, group: Group, state: list[Tensor]) -> None:
+        """`_mt_update` for a group that is one lot. It is called on a blank optimizer."""
+        raise NotImplementedError
 
     def state_dict(self) -> dict[str, Any]:
         """The settings and the state, with each parameter replaced by its position."""
@@ -181,6 +192,12 @@ def _fitted(value: Any, param: Tensor, name: str = "") -> Any:
     if isinstance(value, dict):
         return {key: _fitted(item, param, key) for key, item in value.items()}
     return type(value)(_fitted(item, param) for item in value) if isinstance(value, (list, tuple)) else value
+
+
+def update(optimizer: Optimizer) -> None:
+    """What `step` does once the gradients are there."""
+    for group in optimizer.param_groups:
+        array_mode().run(optimizer._mt_update, group)
 
 
 def learning_rate(group: Group) -> float:

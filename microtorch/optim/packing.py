@@ -22,18 +22,23 @@ _LARGEST_PACKED = 8192  # elements; beyond that, the copy into a vector costs mo
 class Pack:
     """Parameters of one dtype, device and step count. Their state tensors become views of shared vectors."""
 
-    def __init__(self, params: list[Tensor], state: State, names: Sequence[str]) -> None:
-        self.params = params
+    def __init__(self, params: list[Tensor], steps: Tensor, vectors: dict[str, Tensor]) -> None:
+        self.params, self.steps, self.vectors = params, steps, vectors
         ends = list(itertools.accumulate([param.numel() for param in params], initial=0))
         self.parts = [(slice(*span), param._array.shape) for span, param in zip(itertools.pairwise(ends), params)]
-        self.vectors = {name: wrap(_joined([state[param][name]._array for param in params]).copy()) for name in names}
-        self.steps = tensor([state[param]["step"].item() for param in params], dtype=dtypes.float32)
         self.views: list[tuple[Tensor, str, Tensor]] = []
-        for at, (param, (span, shape)) in enumerate(zip(params, self.parts)):
-            views = {name: vector._array[span].reshape(shape) for name, vector in self.vectors.items()}
-            for name, view in (views | {"step": self.steps._array[at, ...]}).items():
+
+    @classmethod
+    def taking_over(cls, params: list[Tensor], state: State, names: Sequence[str]) -> Pack:
+        """A pack whose vectors hold the `state` of `params` from now on."""
+        vectors = {name: wrap(_joined([state[param][name]._array for param in params]).copy()) for name in names}
+        pack = cls(params, tensor([state[param]["step"].item() for param in params], dtype=dtypes.float32), vectors)
+        for at, (param, (span, shape)) in enumerate(zip(params, pack.parts)):
+            views = {name: vector._array[span].reshape(shape) for name, vector in vectors.items()}
+            for name, view in (views | {"step": pack.steps._array[at, ...]}).items():
                 state[param][name]._array = view
-                self.views.append((param, name, wrap(view)))
+                pack.views.append((param, name, wrap(view)))
+        return pack
 
     def is_current(self, state: State) -> bool:
         """Whether nobody has replaced a state tensor, or changed one step count alone."""
@@ -47,12 +52,12 @@ class Pack:
         for param in self.params:  # as after model.double() or model.cuda()
             if param._array.dtype != like.dtype or type(param._array) is not type(like):
                 return False
-        steps = self.steps.tolist()
+        steps = self.steps._array.tolist()
         return steps.count(steps[0]) == len(steps)
 
     def count_step(self) -> float:
         """Add 1 to the step count, and return it."""
-        steps = self.steps._array
+        steps = edit(self.steps)
         steps += 1
         return steps[0].item()
 
@@ -85,7 +90,7 @@ def packs_of(params: list[Tensor], state: State, names: Sequence[str]) -> list[P
                 )
         alone = id(param) if param.numel() > _LARGEST_PACKED else None
         alike[param.dtype, param.device, own["step"].item(), alone].append(param)
-    return [Pack(members, state, names) for members in alike.values()]
+    return [Pack.taking_over(members, state, names) for members in alike.values()]
 
 
 def _joined(arrays: list[Array]) -> Array:

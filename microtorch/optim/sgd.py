@@ -9,6 +9,7 @@ from microtorch.engine.tensor import wrap
 from microtorch.engine.versions import stamp
 from microtorch.extensions.inplace import edit
 from microtorch.optim.optimizer import Group, Optimizer, Params, fill_in, learning_rate, require_nonnegative
+from microtorch.tensors import Tensor
 
 
 class SGD(Optimizer):
@@ -46,6 +47,17 @@ class SGD(Optimizer):
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
         fill_in(self, nesterov=False, maximize=False, foreach=None, differentiable=False, fused=False)
+
+    def _mt_lots(self, group: Group) -> list[tuple[list[Tensor], list[Tensor]]] | None:
+        params = [param for param in group["params"] if param._grad is not None]
+        if not group["momentum"]:
+            return [(params, [])]
+        velocities: list[Any] = [self.state.get(param, {}).get("momentum_buffer") for param in params]
+        return None if any(velocity is None for velocity in velocities) else [(params, velocities)]
+
+    def _mt_update_lot(self, group: Group, state: list[Tensor]) -> None:
+        self.state = {param: {"momentum_buffer": velocity} for param, velocity in zip(group["params"], state)}
+        self._mt_update(group)
 
     def _mt_update(self, group: Group) -> None:
         lr, momentum, weight_decay = learning_rate(group), float(group["momentum"]), float(group["weight_decay"])

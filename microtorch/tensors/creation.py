@@ -11,10 +11,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from microtorch.arrays import Array, devices, dtypes, errors, foreign, kernels, memory, shapes
+from microtorch.arrays import Array, devices, dtypes, errors, foreign, kernels, pending, shapes
 from microtorch.arrays.array_mode import array_mode
 from microtorch.arrays.devices import DeviceLike
 from microtorch.engine.tensor import TensorBase, wrap
+from microtorch.extensions.events import event
 
 if TYPE_CHECKING:
     from microtorch.tensors import Tensor
@@ -50,7 +51,7 @@ def _warn_of_lost_history(name: str, data: Any) -> None:
 def _copied(data: Any, dtype: DType, device: DeviceLike, requires_grad: bool) -> Tensor:
     found: set[np.dtype] = set()
     if isinstance(data, TensorBase) or hasattr(data, "__cuda_array_interface__"):
-        source = data._array if isinstance(data, TensorBase) else devices.cupy().asarray(data)
+        source = pending.for_reading(data._array) if isinstance(data, TensorBase) else devices.cupy().asarray(data)
         found.add(foreign.numeric(source.dtype))
         array = array_mode().run(source.astype, _target(dtype, found), "C")
     else:
@@ -82,7 +83,7 @@ def _plain_data(data: Any, found: set[np.dtype], depth: int = 0) -> Any:
         if data._array.size != 1:
             raise ValueError("only one-element tensors can be the items of a list: join larger ones with stack()")
         found.add(data._array.dtype)
-        return data._array.item()
+        return pending.for_reading(data._array).item()
     if hasattr(data, "__array__"):
         array = foreign.as_array(data)
         if array.dtype == object and array.ndim and (depth or not isinstance(data, np.ndarray)):
@@ -115,7 +116,7 @@ def from_numpy(ndarray: np.ndarray) -> Tensor:
     foreign.require_supported(ndarray.dtype)
     if any(stride < 0 or stride % ndarray.itemsize for stride in ndarray.strides):
         raise ValueError(f"a tensor cannot have the negative or uneven strides {ndarray.strides}: pass array.copy()")
-    return wrap(memory.disowned(ndarray.view(np.ndarray)))
+    return wrap(pending.borrowed(ndarray))
 
 
 def as_tensor(data: Any, dtype: DType = None, device: DeviceLike = None) -> Tensor:
@@ -190,6 +191,7 @@ def like(input: Tensor, dtype: DType, device: DeviceLike, requires_grad: bool) -
     }
 
 
+@event
 def full_like(
     input: Tensor, fill_value: Any, *, dtype: DType = None, device: DeviceLike = None, requires_grad: bool = False
 ) -> Tensor:

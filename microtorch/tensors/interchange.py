@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from microtorch.arrays import Array, devices, memory
+from microtorch.arrays import Array, devices, memory, pending
 from microtorch.engine.tensor import wrap
 from microtorch.extensions.grad_mode import is_grad_enabled
 from microtorch.tensors import creation
@@ -18,13 +18,13 @@ if TYPE_CHECKING:
 
 def item(tensor: Tensor) -> Any:
     """The value of a one-element tensor, as a Python number."""
-    array = tensor._array
+    array = pending.for_reading(tensor._array) if pending.witnesses else tensor._array
     return array.item() if array.size == 1 else _only_element(tensor, RuntimeError)
 
 
 def tolist(tensor: Tensor) -> Any:
     """The elements as nested lists of Python numbers."""
-    return tensor._array.tolist()
+    return pending.for_reading(tensor._array).tolist()
 
 
 def truth(tensor: Tensor) -> bool:
@@ -32,7 +32,7 @@ def truth(tensor: Tensor) -> bool:
         raise RuntimeError(
             f"the truth value of a tensor of shape {list(tensor.shape)} is ambiguous: use .any() or .all()"
         )
-    return bool(tensor._array.item())
+    return bool(pending.for_reading(tensor._array).item())
 
 
 def as_int(tensor: Tensor) -> int:
@@ -54,7 +54,7 @@ def _only_element(tensor: Tensor, error: type[Exception]) -> Any:
         raise error(
             f"only a tensor with one element is a number, and this has shape {list(tensor.shape)}: use .tolist()"
         )
-    return tensor._array.item()
+    return pending.for_reading(tensor._array).item()
 
 
 def numpy(tensor: Tensor, *, force: bool = False) -> np.ndarray:
@@ -63,7 +63,7 @@ def numpy(tensor: Tensor, *, force: bool = False) -> np.ndarray:
         raise TypeError("can't convert a cuda:0 tensor to NumPy: call .cpu() first")
     if not force and is_grad_enabled() and tensor.requires_grad:
         raise RuntimeError("Can't call numpy() on Tensor that requires grad. Use tensor.detach().numpy() instead.")
-    return devices.to_host(tensor._array).view()  # a view, so that reshaping it in place cannot reshape the tensor
+    return pending.lent(devices.to_host(pending.for_reading(tensor._array)))
 
 
 def as_array(tensor: Tensor, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
@@ -77,7 +77,7 @@ def wrap_ufunc_result(tensor: Tensor, array: np.ndarray, context: Any = None, re
 def dlpack(tensor: Tensor, **options: Any) -> Any:
     if tensor.requires_grad:
         raise BufferError("can't export a tensor that requires gradients: use .detach()")
-    return tensor._array.__dlpack__(**options)
+    return (tensor._array if tensor.is_cuda else numpy(tensor)).__dlpack__(**options)
 
 
 def dlpack_device(tensor: Tensor) -> tuple[int, int]:

@@ -11,29 +11,35 @@ from typing import Any, Self
 import numpy as np
 
 from microtorch import engine, ops, random
-from microtorch.arrays import devices, dtypes, errors, memory, shapes
+from microtorch.arrays import devices, dtypes, errors, memory, pending, shapes
 from microtorch.arrays.shapes import Size
 from microtorch.compat import tensor_types
 from microtorch.compat.tensor_types import factor_first
 from microtorch.compat.unsupported import ADVICE
-from microtorch.engine.backward import seed
-from microtorch.engine.graph import Node
+from microtorch.engine.graph import Node, this_thread
+from microtorch.engine.op import Op, apply
 from microtorch.engine.tensor import TensorBase, wrap
 from microtorch.extensions import adjoints, differentiate, hooks, inplace, views
 from microtorch.extensions.inplace import in_place
-from microtorch.extensions.passes import FullPass
 from microtorch.ops import arithmetic, conversion, filling, gathering, indexing, shaping
 from microtorch.tensors import creation, interchange, printing
 
 _OPERANDS = (TensorBase, float, int, np.generic)
 
 
+def _binary_op(function: Any) -> Op | None:
+    """The op that `function` only applies, if it takes two arguments. Going straight to it saves a call."""
+    op = getattr(function, "op", None)
+    return op if op is not None and function.__wrapped__ is op.forward and len(op.parameters) == 2 else None
+
+
 def _operator(function: Callable[..., Tensor]) -> Callable[[Tensor, Any], Tensor]:
     """`function` as the method behind `tensor + other`."""
+    op = _binary_op(function)
 
     def method(self: Tensor, other: Any) -> Any:
         if isinstance(other, _OPERANDS):
-            return function(self, other)
+            return function(self, other) if op is None else apply(op, (self, other))
         return function(self, creation.as_tensor(other)) if isinstance(other, np.ndarray) else NotImplemented
 
     return method
@@ -41,13 +47,16 @@ def _operator(function: Callable[..., Tensor]) -> Callable[[Tensor, Any], Tensor
 
 def _reflected(function: Callable[..., Tensor]) -> Callable[[Tensor, Any], Tensor]:
     """`function` as the method behind `other + tensor`."""
+    op = _binary_op(function)
 
     def method(self: Tensor, other: Any) -> Any:
         if isinstance(other, np.ndarray):
             if function is arithmetic.rdiv:  # the one that PyTorch lets an array start
                 return function(creation.as_tensor(other), self)
             raise errors.not_a_tensor(function.__name__, other)
-        return function(other, self) if isinstance(other, _OPERANDS) else NotImplemented
+        if not isinstance(other, _OPERANDS):
+            return NotImplemented
+        return function(other, self) if op is None else apply(op, (other, self))
 
     return method
 
@@ -96,10 +105,12 @@ class Tensor(TensorBase):
         inputs: differentiate.Tensors | None = None,
     ) -> None:
         """Add the gradient of this tensor to the `.grad` of every leaf that it was computed from."""
-        if gradient is None and inputs is None and not create_graph:  # the usual call needs no sorting out
-            FullPass(retain_graph).backward([seed(self)])
-        else:
+        if inputs is not None or create_graph:
             differentiate.backward(self, gradient, retain_graph, create_graph, inputs=inputs)
+        elif this_thread.interceptor is not None:
+            this_thread.interceptor(differentiate.backward_from, (self, gradient, retain_graph))
+        else:
+            differentiate.backward_from(self, gradient, retain_graph)
 
     @property
     def grad(self) -> Any:
@@ -154,6 +165,7 @@ class Tensor(TensorBase):
 
     def register_hook(self, hook: Callable[[Tensor], Tensor | None]) -> hooks.RemovableHandle:
         """Call `hook(grad)` once this tensor's gradient is known. It may return another gradient to use instead."""
+        pending.settle()
         node = hooks.node_for("register_hook", self)
         node.hooks = {} if node.hooks is None else node.hooks
         return hooks.RemovableHandle(node.hooks, hook)

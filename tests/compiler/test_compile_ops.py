@@ -1,10 +1,9 @@
-"""Compiled against eager: every row of the op table, random programs, and whole training programs."""
-
-import warnings
+"""Compiled against eager: every row of the op table, and random programs."""
 
 import numpy as np
 import pytest
 from both import assert_same, plain
+from compiling import noting_paths
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 from op_table import ROWS
@@ -12,64 +11,36 @@ from program_lines import OPS, VIEWS, WRITES, one_of
 from table_tools import TOLERANCES, Draw, convert, tensors_in
 
 import microtorch as torch
-from microtorch.compiler.dry_run import DryRun
-from microtorch.compiler.guards import Guards
-from microtorch.compiler.program import Refusal
-from microtorch.compiler.replay import STOPPED, Variant
-from microtorch.compiler.watching import Watcher
 
 pytest.importorskip("numba")
 # Each example compiles kernels, so there are few, and they are not shrunk.
 few = settings(max_examples=max(2, settings().max_examples // 6), phases=[Phase.generate])
-# Their shapes depend on values, or they hand values to NumPy or Python.
-NOT_COMPILED = (
-    "nonzero",
-    "unique",
-    "bincount",
-    "histogram",
-    "masked_select",
-    "a[a >",
-    "packed",
-    "counts",
-    "device",
-    "erf",
-    "gelu",
-    "GELU",
-    "Transformer",
-    "item__",
-)
-
-
-class Unwatched(Watcher):
-    """The table's functions are pure, but reach hypothesis, so only their arguments are guarded."""
-
-    def watching(self, explains=None):
-        return warnings.catch_warnings()
+# Their shapes depend on values or change in place, or they hand values to NumPy or Python.
+NOT_COMPILED = "nonzero unique bincount histogram masked_select packed counts device one_hot squeeze_".split()  # noqa: SIM905
+NOT_COMPILED += ["a[a >", "erf", "gelu", "GELU", "Transformer"]  # erf does in float64
 
 
 def assert_replay_is_eager(step, tensors, label, **tolerances):
     """Trace on one set of values, and replay on another, so that a value frozen into the program shows."""
-    trace = DryRun(Guards(Unwatched(), None, tuple(tensors), {}))
-    try:
-        trace.run(lambda *_: step(), (), {})
-        variant = Variant(trace, ())
-    except Refusal as refusal:
-        assert any(part in label for part in NOT_COMPILED), refusal
-        return
-    variant.build()
+    compiled = torch.compile(step)
+    with noting_paths() as ends:
+        for _ in range(3):
+            compiled()
+        ends.clear()
+        compiled()
+    reason = compiled._mt_policy().reason
+    assert all(ends) or any(part in label for part in NOT_COMPILED) or "a tensor that had none" in reason, reason
     with torch.no_grad():
         for tensor in tensors:
             if tensor.is_floating_point():
                 tensor.mul_(0.97)
     before = [tensor.detach().clone() for tensor in tensors]
     torch.manual_seed(2)
-    result = variant.run(tuple(tensors), {})
-    if result is not STOPPED:
-        got = plain([result, tensors])
-        for tensor, values in zip(tensors, before):
-            tensor.detach().copy_(values)
-        torch.manual_seed(2)
-        assert_same(got, plain([step(), tensors]), **tolerances)
+    got = plain([compiled(), tensors])
+    for tensor, values in zip(tensors, before):
+        tensor.detach().copy_(values)
+    torch.manual_seed(2)
+    assert_same(got, plain([step(), tensors]), **tolerances)
 
 
 def with_gradients(result, leaves):

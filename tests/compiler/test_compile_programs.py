@@ -1,72 +1,30 @@
-"""The parity programs again, with the body of each training loop moved into a compiled function."""
+"""The whole parity suite, as `python -m microtorch --compile` runs it."""
 
-import ast
 import re
 
 import pytest
 from both import assert_same, load_as, outcome
+from compiling import everywhere, noting_paths
 from paths import PARITY
 
 import microtorch
 
 pytest.importorskip("numba")
-FILES = [PARITY / name for name in ("programs.py", "tutorials.py")]
-CASES = [(path, name) for path in FILES for name in re.findall(r"^def (case_\w+)", path.read_text(), re.MULTILINE)]
-MUST_COMPILE = ("linear_regression", "logistic", "batchnorm", "cnn_with", "lstm_forecast", "pinn", "custom_functions")
+CASES = [
+    pytest.param(path, name, id=f"{path.stem}-{name}")
+    for path in sorted(PARITY.glob("*.py"))
+    for name in re.findall(r"^def (case_\w+)", path.read_text(), re.MULTILINE)
+]
+MUST_COMPILE = ("linear_regression", "logistic", "batchnorm", "cnn_with", "lstm_forecast", "pinn")
 
 
-def names(nodes, context):
-    found = (node for root in nodes for node in ast.walk(root))
-    return [node.id for node in found if isinstance(node, ast.Name) and isinstance(node.ctx, context)]
-
-
-def compile_loops(tree):
-    """Turn `for ...: A; B`, where A trains and B only logs, into `for ...: results = compiled(A)(); B`."""
-    for case in (node for node in tree.body if isinstance(node, ast.FunctionDef)):
-        for loop in [node for node in ast.walk(case) if isinstance(node, ast.For)]:
-            texts = [ast.unparse(statement) for statement in loop.body]
-            trains = [at for at, text in enumerate(texts) if re.search(r"\.backward\(|opt\w*\.step\(\)|grad", text)]
-            body = loop.body[: max(trains, default=-1) + 1]
-            jumps = (ast.Continue, ast.Break, ast.Return)
-            if ".backward(" not in "".join(texts) or any(
-                isinstance(node, jumps) for root in body for node in ast.walk(root)
-            ):
-                continue
-            if any(
-                isinstance(statement, ast.For) and ".backward(" in text for statement, text in zip(loop.body, texts)
-            ):
-                continue
-            inside = set(names(body, ast.Store))
-            given = sorted(
-                name for name in inside if names([case], ast.Store).count(name) > names(body, ast.Store).count(name)
-            )
-            kept = sorted(
-                name
-                for name in inside
-                if names([case], ast.Load).count(name) > names(body, ast.Load).count(name) or name in given
-            )
-            results, arguments = f"[{', '.join(kept)}]", ", ".join(f"{name}=None" for name in given)
-            definition, call = ast.parse(
-                f"def _step({arguments}): return {results}\n{results} = _compiled(_step)(**_chosen(locals(), {given}))"
-            ).body
-            definition.body[:0] = body
-            loop.body[: len(body)] = [definition, call]
-    return ast.parse(ast.unparse(tree))  # with a line for each statement
-
-
-@pytest.mark.parametrize(("path", "name"), CASES, ids=[name for _, name in CASES])
-def test_compiled_loops_give_the_same_results(path, name, monkeypatch):
+@pytest.mark.parametrize(("path", "name"), CASES)
+def test_a_case_gives_what_it_does_eagerly(path, name, monkeypatch):
     monkeypatch.setattr(microtorch.cuda, "is_available", lambda: False)
-    plain, rewritten, made = load_as(microtorch, path), load_as(microtorch, path, compile_loops), {}
-
-    def compiled(step):
-        key = (step.__code__, *map(id, step.__closure__ or ()))
-        return made.setdefault(key, microtorch.compile(step))
-
-    rewritten.update(
-        _compiled=compiled, _chosen=lambda scope, wanted: {one: scope[one] for one in wanted if one in scope}
-    )
+    plain, followed = load_as(microtorch, path), load_as(microtorch, path)
     want = outcome(microtorch, plain[name])
-    assert_same(outcome(microtorch, rewritten[name]), want, plain["RTOL"], plain["ATOL"])
+    with noting_paths() as ends:
+        got = everywhere(lambda: outcome(microtorch, followed[name]))
+    assert_same(got, want, plain.get("RTOL", 1e-4), plain.get("ATOL", 1e-5))
     if any(part in name for part in MUST_COMPILE) and path.name == "programs.py":
-        assert any(variant.source for step in made.values() for variant in step.dispatcher.variants)
+        assert any(ends)

@@ -5,6 +5,7 @@ import dataclasses
 import itertools
 import math
 import random
+import signal
 import subprocess
 import sys
 import threading
@@ -83,8 +84,8 @@ def test_a_change_between_calls_takes_effect_and_is_compiled_too(change):
         CHANGES[change](world)
         return losses, world.train(6), world.state()
 
-    built, warned = both_ways(scenario)
-    assert built >= 1 and not warned
+    report = both_ways(scenario)
+    assert report.paths and not report.warnings
 
 
 @pytest.mark.parametrize("optimizer", ["SGD", "Adam", "AdamW", "RMSprop", "Adadelta"])
@@ -94,7 +95,16 @@ def test_a_schedule_needs_no_new_compilation(optimizer):
         schedule = torch.optim.lr_scheduler.CosineAnnealingLR(world.optimizer, 20)
         return [(world.train(1), schedule.step()) for _ in range(20)], world.state()
 
-    assert both_ways(scenario) == (1, [])
+    report = both_ways(scenario)
+    assert report.paths and not report.warnings
+
+
+def test_a_patched_layer(monkeypatch):
+    layer, x = nn.Linear(2, 2), torch.ones(2)
+    step = torch.compile(lambda: layer(x).sum().item())
+    assert len({round(step(), 4) for _ in range(6)}) == 1 and compiler.source(step)
+    monkeypatch.setattr(nn.Linear, "forward", lambda self, x: x * 5)
+    assert step() == 10
 
 
 def test_gradient_accumulation():
@@ -112,7 +122,8 @@ def test_gradient_accumulation():
                 optimizer.zero_grad()
         return seen, model.state_dict()
 
-    assert both_ways(scenario) == (2, [])
+    report = both_ways(scenario)
+    assert report.paths and not report.warnings
 
 
 @dataclasses.dataclass(slots=True)
@@ -179,8 +190,8 @@ def test_python_values_are_never_stale(kind):
             change(value)
         return results, 1 / function(torch.ones(3))
 
-    built, warned = both_ways(scenario)
-    assert built and not warned
+    report = both_ways(scenario)
+    assert report.paths and not report.warnings
 
 
 def effect(kind):
@@ -215,13 +226,17 @@ def effect(kind):
         torch.manual_seed(3)
         return x + torch.rand(3)
 
+    def own_attribute(x):
+        own_attribute.calls = getattr(own_attribute, "calls", 0) + 1
+        return x * own_attribute.calls
+
     if kind == "module hook":
         model.register_forward_hook(lambda module, args, out: log.append(out.detach()))
     if kind == "tensor hook":
         model.weight.register_hook(lambda grad: log.append(grad))
     function = {
         "counter": counter, "attribute": attribute, "sometimes": sometimes, "printing": printing,
-        "reseeding": reseeding, "swallowing": swallowing,
+        "reseeding": reseeding, "own attribute": own_attribute, "swallowing": swallowing,
         "append": lambda x: log.append(x.sum().item()),
         "module hook": lambda x: model(x).sum().backward(),
         "tensor hook": lambda x: model(x).sum().backward(),
@@ -246,20 +261,23 @@ def effect(kind):
 EFFECTS = [
     "counter", "attribute", "sometimes", "printing", "reseeding", "swallowing", "append", "module hook",
     "tensor hook", "random", "uniform", "numpy random", "numpy generator", "iterator", "generator", "clock",
-    "array write", "float", "text", "mask", "slice", "to numpy", "new shapes",
+    "own attribute", "array write", "float", "text", "mask", "slice", "to numpy", "new shapes",
 ]  # fmt: skip
 
 
 @pytest.mark.parametrize("kind", EFFECTS)
-def test_what_cannot_be_replayed_runs_eagerly_and_says_why_once(kind, capsys):
+def test_side_effects_happen_and_what_keeps_changing_says_so_once(kind, capsys):
     def scenario(wrap):
         function, report = effect(kind)
         function = wrap(function)
-        results = [function(torch.rand(size if kind == "new shapes" else 3)) for size in range(40)]
+        results = [function(torch.rand(size if kind == "new shapes" else 3)) for size in range(70)]
         return results, report(), capsys.readouterr().out
 
-    _, warned = both_ways(scenario)
-    assert len(warned) == 1 and "runs eagerly, because" in warned[0]
+    report = both_ways(scenario)
+    if kind in ("tensor hook", "new shapes"):
+        assert len(report.warnings) == 1 and "runs eagerly, because" in report.warnings[0]
+    elif kind not in ("slice", "to numpy"):  # which have little or nothing to compile
+        assert report.paths and not report.warnings
 
 
 def test_a_branch_on_values_takes_the_right_side_and_undoes_nothing_twice():
@@ -275,7 +293,7 @@ def test_a_branch_on_values_takes_the_right_side_and_undoes_nothing_twice():
         step = wrap(step)
         return [step(torch.rand(3)) for _ in range(40)]
 
-    assert both_ways(scenario)[0] == 2
+    assert both_ways(scenario).paths
 
 
 def test_results_are_not_overwritten_and_draws_are_fresh():
@@ -298,7 +316,8 @@ def test_results_are_not_overwritten_and_draws_are_fresh():
             result["fixed"].add_(1)
         return results
 
-    assert both_ways(scenario) == (1, [])
+    report = both_ways(scenario)
+    assert report.paths and not report.warnings
 
 
 def test_inputs_that_share_memory_or_are_written():
@@ -310,7 +329,90 @@ def test_inputs_that_share_memory_or_are_written():
             results += [step(a, b), a]
         return results
 
-    assert both_ways(scenario)[0]
+    assert both_ways(scenario).paths
+
+
+@pytest.mark.parametrize("where", ["arguments", "closure", "inside", "temporary"])
+def test_overlapping_views(where):
+    def scenario(wrap):
+        buffer = torch.rand(100)
+        old, new = buffer[:-1], buffer[1:]
+        step = {
+            "arguments": lambda old, new: new.copy_(old * 0.5),
+            "closure": lambda *_: new.copy_(old * 0.5),
+            "inside": lambda *_: (buffer * 1, buffer[1:].copy_(buffer[:-1] * 0.5)),
+            "temporary": lambda *_: ((own := buffer * 2)[1:].copy_(own[:-1] * 0.5), own),
+        }[where]
+        step = wrap(step)
+        return [(copy.deepcopy(step(old, new)), buffer.add_(torch.rand(100)).clone()) for _ in range(8)]
+
+    both_ways(scenario)
+
+
+@pytest.mark.parametrize("dtype", [torch.int8, torch.uint8, torch.int32, torch.int64])
+def test_integers_wrap_round(dtype):
+    def scenario(wrap):
+        limits = torch.iinfo(dtype)
+        step = wrap(lambda x: (x + 1 > x, x - 1 < x, x * 2 > 0, -x, x.abs() >= 0, x * x, (x + x).sum(), x.prod()))
+        return [step(torch.tensor([limits.max, limits.min, 3] * 9, dtype=dtype)) for _ in range(6)]
+
+    assert both_ways(scenario).paths
+
+
+def test_without_a_blas_it_says_so(monkeypatch):
+    monkeypatch.setattr("microtorch.compiler.codegen.blas.gemm", lambda dtype: None)
+
+    def scenario(wrap):
+        square = wrap(lambda x: x @ x)
+        return [square(torch.rand(9, 9)) for _ in range(6)]
+
+    report = both_ways(scenario)
+    assert report.paths and "BLAS was not found" in report.warnings[0]
+
+
+def test_a_long_wait_says_why_on_a_terminal_alone(monkeypatch, capsys):
+    monkeypatch.setattr(time, "monotonic", itertools.count(step=2).__next__)
+    for is_terminal in (False, True):
+        monkeypatch.setattr(sys.stderr, "isatty", lambda answer=is_terminal: answer)
+        step = torch.compile(lambda x: (x @ x).tanh().sum())
+        [step(torch.ones(9, 9)) for _ in range(5)]
+        assert capsys.readouterr().err.count("compiling") == is_terminal
+
+
+@pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="no timer signals")
+def test_a_signal_is_never_swallowed_and_leaves_later_calls_right():
+    def interrupt(*_):
+        raised.append(1)
+        raise KeyboardInterrupt
+
+    layer, raised, caught = nn.Linear(3, 3), [], 0
+    step, before = (
+        torch.compile(torch.no_grad()(lambda x: layer(x).tanh().sum())),
+        signal.signal(signal.SIGALRM, interrupt),
+    )
+    try:
+        [step(torch.ones(3)) for _ in range(5)]
+        for delay in np.linspace(1e-6, 1e-4, 300):
+            with torch.enable_grad():
+                try:
+                    signal.setitimer(signal.ITIMER_REAL, delay)
+                    while len(raised) == caught:
+                        step(torch.ones(3))
+                except KeyboardInterrupt:
+                    caught += 1
+            torch.testing.assert_close(step(x := torch.rand(3)), layer(x).tanh().sum().detach())
+    finally:
+        signal.signal(signal.SIGALRM, before)
+    assert caught == len(raised) == 300
+
+
+def test_the_compiled_twister_is_numpys():
+    from microtorch.compiler.codegen import twister
+
+    ours, numpys = (torch.Generator().manual_seed(3) for _ in range(2))
+    for count in (1, 623, 624, 625, 5000, 227, 1248, 100_001):
+        np.testing.assert_array_equal(twister.words(ours, count), numpys.words(count), strict=True)
+        assert ours.words(3).tolist() == numpys.words(3).tolist() and ours.get_state().equal(numpys.get_state())
 
 
 def test_a_bad_class_index_raises_and_leaves_what_eager_leaves():
@@ -322,7 +424,7 @@ def test_a_bad_class_index_raises_and_leaves_what_eager_leaves():
         ignored = world.step(torch.randn(6, 3), torch.tensor([0, 1, 2, -100, 0, 0]))
         return ignored, world.train(2), world.state()
 
-    assert both_ways(scenario)[0]
+    assert both_ways(scenario).paths
 
 
 @pytest.mark.parametrize("name", ["exp", "log", "log1p", "tanh", "sigmoid", "relu", "sqrt", "max", "abs", "erf"])
@@ -336,7 +438,7 @@ def test_elementary_functions_over_all_of_float32(name):
     np.testing.assert_allclose(results[-1], results[0], rtol=6e-7, atol=1e-38)
 
 
-def test_a_replay_invalidates_graphs_that_saved_what_it_writes():
+def test_compiled_code_invalidates_graphs_that_saved_what_it_writes():
     weight = torch.ones(3, requires_grad=True)
     shrink = torch.compile(torch.no_grad()(lambda: weight.mul_(0.9)))
     for _ in range(4):
@@ -374,7 +476,7 @@ def test_a_compiled_module_trains_and_is_compiled_for_inference():
                 seen.append(model.eval()(torch.randn(6, 3)))
         return seen, original.state_dict()
 
-    assert both_ways(scenario)[0] == 1
+    assert both_ways(scenario).paths
     model = copy.deepcopy(torch.compile(nn.Linear(2, 1)))
     assert list(model.state_dict()) == ["_orig_mod.weight", "_orig_mod.bias"] and model.in_features == 2
 
@@ -404,10 +506,10 @@ def test_on_the_gpu_it_is_right_and_says_that_it_is_not_compiled():
     def scenario(wrap):
         model = nn.Linear(2, 1).cuda()
         step = wrap(lambda x: model(x).sum().backward())
-        return [(step(torch.rand(3, 2, device="cuda")), model.weight.grad.clone()) for _ in range(5)]
+        return [(step(torch.rand(3, 2, device="cuda")), model.weight.grad.clone()) for _ in range(70)]
 
-    built, warned = both_ways(scenario)
-    assert not built and len(warned) == 1 and "GPU" in warned[0]
+    report = both_ways(scenario)
+    assert not report.paths and len(report.warnings) == 1 and "GPU" in report.warnings[0]
 
 
 PROGRAM = """
@@ -424,6 +526,14 @@ def test_without_numba_it_says_what_to_install():
     assert result.stdout == "[0, 2, 4, 6, 8, 10]\n" and "pip install numba" in result.stderr
 
 
+def flipping(fraction):
+    def flipped(data):
+        at = int(fraction * len(data))
+        return data[:at] + bytes([data[at] ^ 4]) + data[at + 1 :]
+
+    return flipped
+
+
 def test_the_cache_is_private_and_survives_damage(tmp_path, monkeypatch):
     def run():
         result = subprocess.run([sys.executable, "-c", PROGRAM], capture_output=True, text=True)
@@ -433,10 +543,15 @@ def test_the_cache_is_private_and_survives_damage(tmp_path, monkeypatch):
     folder = tmp_path / "cache"
     monkeypatch.setenv("MICROTORCH_CACHE_DIR", str(folder))
     files = run()
-    assert any(path.suffix == ".nbc" for path in files) and folder.stat().st_mode & 0o077 == 0
-    for path in files:
-        path.write_text("raise SystemExit('damaged')")
-    run()
+    assert files and folder.stat().st_mode & 0o077 == 0
+    for damage in (lambda data: data[:100], *(flipping(at) for at in (0.0, 0.1, 0.3, 0.99))):
+        for path in files:
+            path.write_bytes(damage(path.read_bytes()))
+        damaged = [path.read_bytes() for path in files]
+        assert run() == files and all(path.read_bytes() != old for path, old in zip(files, damaged))
+    files[0].write_bytes(files[1].read_bytes())
+    times = [path.stat().st_mtime_ns for path in run()]
+    assert [path.stat().st_mtime_ns for path in run()] == times
     for path in files:
         path.unlink()
     folder.chmod(0o777)

@@ -68,7 +68,9 @@ def test_everything_differentiable_goes_through_apply_and_makes_a_plain_node(mon
     class Twice(torch.autograd.Function):
         forward = staticmethod(lambda ctx, x: x.detach())
 
-    def note(op, args):
+    def note(op, args, kwargs=None):
+        if not hasattr(op, "unwrap"):  # a whole function, which goes on to ops
+            return op(*args, **kwargs or {})
         seen.append(op.name)
         values, parents = op.unwrap(args)
         return op.record(args, values, parents, op.run(values))

@@ -160,7 +160,6 @@ def test_optimizers_pickled_by_0_1_1_resume(old):
         assert mt.allclose(run[0].weight, mt.tensor(expected), atol=1e-6), run[1]
 
 
-@pytest.mark.filterwarnings("ignore::microtorch.compiler.dispatch.CompileWarning")
 def test_compiling_leaves_a_reassigned_buffer_right():
     pytest.importorskip("numba")
 

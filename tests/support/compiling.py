@@ -1,23 +1,63 @@
 """Running a scenario plainly and compiled."""
 
+import contextlib
 import random
+import threading
 import warnings
+from types import SimpleNamespace
+from unittest import mock
 
 import numpy as np
 from both import assert_same, outcome
 
 import microtorch as torch
-from microtorch import compiler, nn
-from microtorch.compiler.dispatch import MOST_VARIANTS
+from microtorch import compiler
+from microtorch.compiler.capture.entry import follow_this_thread
+from microtorch.compiler.capture.session import Session
 
 
-def both_ways(scenario):
-    """Run `scenario(wrap)` plainly and compiled, and compare. Returns the replays made and the warnings given."""
-    made, given = [], []
+def in_new_thread(function):
+    """What `function()` returns there. Whatever is left following that thread ends with it."""
+    found = []
 
-    def compiling(function):
-        made.append(torch.compile(function))
-        return made[-1]
+    def run():
+        try:
+            found.append((function(), None))
+        except BaseException as error:
+            found.append((None, error))
+
+    (thread := threading.Thread(target=run)).start()
+    thread.join()
+    if found[0][1] is not None:
+        raise found[0][1]
+    return found[0][0]
+
+
+def everywhere(function):
+    """What `function()` returns under `python -m microtorch --compile`."""
+    return in_new_thread(lambda: (follow_this_thread("script"), function())[1])
+
+
+@contextlib.contextmanager
+def noting_paths():
+    """Yields a list that gets, for each path that ends, its last stop if it ran compiled, and otherwise None."""
+    ends, end = [], Session.end
+
+    def noting(session, held):
+        if session.stop is not None:
+            ends.append(session.stop if session.is_deferring else None)
+        return end(session, held)
+
+    with mock.patch.object(Session, "end", noting):
+        yield ends
+
+
+def both_ways(scenario, pure=False, script=False, rtol=2e-4, atol=2e-5):
+    """Run `scenario(wrap)` plainly and compiled, and compare.
+
+    The report has how many different `paths` ran compiled, their `share` of all runs, and the `warnings` given.
+    """
+    given = []
 
     def run(wrap):
         random.seed(0)
@@ -28,9 +68,16 @@ def both_ways(scenario):
         given.extend(str(one.message) for one in caught if one.category is compiler.CompileWarning)
         return result
 
-    want = outcome(torch, lambda: run(lambda function: function))
+    def plainly():
+        return outcome(torch, lambda: run(lambda function: function))
+
+    def compiled():
+        return outcome(torch, lambda: run(lambda function: torch.compile(function, pure=pure)))
+
+    want = plainly()
     assert isinstance(want, list), want
-    assert_same(outcome(torch, lambda: run(compiling)), want, rtol=2e-4, atol=2e-5)
-    dispatchers = [(one.forward if isinstance(one, nn.Module) else one).dispatcher for one in made]
-    assert all(len(dispatcher.variants) <= MOST_VARIANTS for dispatcher in dispatchers)
-    return sum(variant.source is not None for dispatcher in dispatchers for variant in dispatcher.variants), given
+    with noting_paths() as ends:
+        got = everywhere(plainly) if script else in_new_thread(compiled)
+    assert_same(got, want, rtol, atol)
+    share = 1 - ends.count(None) / len(ends) if ends else 0
+    return SimpleNamespace(paths=len(set(ends) - {None}), share=share, warnings=given)

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from microtorch.arrays import Array, Shape, dtypes, errors, shapes, windows
 from microtorch.arrays.windows import Windows
 from microtorch.extensions.declaring import op
+from microtorch.extensions.events import event
 from microtorch.extensions.views import not_a_view
 from microtorch.nn.functional.padding import pad
 from microtorch.ops.conversion import in_float32
@@ -80,6 +81,7 @@ def conv2d(
     return convolve(2, input, weight, bias, stride, padding, dilation, groups)
 
 
+@event
 def convolve(
     dims: int,
     input: Tensor,
@@ -102,6 +104,7 @@ def convolve(
     return laid_out_like(input, _convolution(input, weight, bias, fitting(name, layout)))
 
 
+@event
 def conv_transpose2d(
     input: Tensor,
     weight: Tensor,

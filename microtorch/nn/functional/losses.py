@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import warnings
 
 import numpy as np
@@ -46,7 +47,7 @@ def _per_element(grad: Array, reduction: str, losses: Array) -> Array:
 
 def _squared_error_gradient(grad: Array, input: Array, target: Array, reduction: str) -> Array:
     error = input - target
-    return error * (2 * _per_element(grad, reduction, error))
+    return error * (grad * (2 / (math.prod(error.shape) or 1) if reduction == "mean" else 2))
 
 
 @op(
@@ -219,7 +220,8 @@ def require_constant(name: str, weight: Tensor | None) -> None:
 
 
 def _check_pair(name: str, input: Tensor, target: Tensor) -> None:
-    require_tensors(name, input, target)
+    if type(input) is not Tensor or type(target) is not Tensor:
+        require_tensors(name, input, target)
     predicted, wanted = input._array, target._array
     if wanted.dtype.kind != "f":
         dtypes.require_floating(name, predicted, NotImplementedError)

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 
 from microtorch.arrays import Array, Shape, devices, dtypes, shapes
 from microtorch.arrays.array_mode import array_mode
-from microtorch.extensions.declaring import composite
+from microtorch.extensions.declaring import array_of, composite
 from microtorch.extensions.inplace import edit
 from microtorch.extensions.joint import Backward, joint
 from microtorch.nn.functional.convolution import laid_out_like
@@ -133,6 +133,7 @@ def batch_norm(
     operands = tuple(map(_widened, (input, weight, bias))) if input.dtype is dtypes.float16 else (input, weight, bias)
     result = _batch_norm(*operands, eps, statistics)
     if count:
+        momentum = array_of(momentum)
         array_mode().run(_follow, running_mean, statistics[0], momentum, momentum)
         unbiased = count / (count - 1)
         array_mode().run(_follow, running_var, statistics[1], momentum, momentum * unbiased)

@@ -18,6 +18,8 @@ from microtorch.ops.conversion import destination
 from microtorch.ops.filling import clear_gradients
 from microtorch.tensors import Tensor
 
+mode_changes = 0  # how often any module has gone between training and evaluation; `compile(pure=True)` asks
+
 
 class _Call(property):
     """A property that also serves as a method, for `Module.__call__(self, input)`."""
@@ -92,6 +94,8 @@ class Module:
         elif was == "buffer":
             self.register_buffer(name, value)
         else:
+            global mode_changes
+            mode_changes += name == "training"
             object.__setattr__(self, name, value)
 
     if TYPE_CHECKING:
@@ -204,9 +208,9 @@ class Module:
 
     def train(self, mode: bool = True) -> Self:
         """Switch layers such as dropout and batch norm to training, or with False to evaluation."""
-        if not isinstance(mode, bool):
-            raise ValueError(f"the training mode must be True or False, not {mode!r}")
         if self.training is not mode:
+            if not isinstance(mode, bool):
+                raise ValueError(f"the training mode must be True or False, not {mode!r}")
             self.training = mode
         for child in self.children() if self._mt_lists_children else self.__dict__["_modules"].values():
             if child is not None:

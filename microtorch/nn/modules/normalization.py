@@ -7,6 +7,7 @@ from typing import Any
 
 from microtorch.arrays import Shape, shapes
 from microtorch.arrays.devices import DeviceLike
+from microtorch.extensions.events import event
 from microtorch.extensions.inplace import edit
 from microtorch.nn import functional as F
 from microtorch.nn.modules.module import Module, show
@@ -15,6 +16,16 @@ from microtorch.tensors import Tensor
 from microtorch.tensors.creation import DType, ones, tensor, zeros
 
 __all__ = ["LayerNorm", "BatchNorm1d", "BatchNorm2d"]
+
+
+def _counted(count: Tensor, *args: Any) -> Tensor:
+    result = F.batch_norm(*args)
+    array = edit(count)
+    array += 1
+    return result
+
+
+_counted_as_one_event, _OUR_BATCH_NORM = event(_counted), F.batch_norm
 
 
 class _Norm(Module):
@@ -115,16 +126,14 @@ class _BatchNorm(_Norm):
         self._check_input_dim(input)
         tracking = self.training and self.track_running_stats and self.running_mean is not None
         mean, var = (self.running_mean, self.running_var) if tracking or not self.training else (None, None)
-        momentum = self.momentum
+        momentum: Any = self.momentum
         if momentum is None:  # a plain average over all batches; `.item()` would wait for a GPU
-            momentum = 1 / (self.num_batches_tracked._array + 1) if tracking else 0
-        result = F.batch_norm(
-            input, mean, var, self.weight, self.bias, self.training or mean is None, momentum, self.eps
-        )
-        if tracking:
-            count = edit(self.num_batches_tracked)
-            count += 1
-        return result
+            momentum = 1 / (self.num_batches_tracked + 1).double() if tracking else 0
+        args = input, mean, var, self.weight, self.bias, self.training or mean is None, momentum, self.eps
+        if not tracking:
+            return F.batch_norm(*args)
+        # `compile` skips the Python within an event, so a function that a user has patched in must not be in one.
+        return (_counted_as_one_event if F.batch_norm is _OUR_BATCH_NORM else _counted)(self.num_batches_tracked, *args)
 
     def extra_repr(self) -> str:
         settings = show(self, "eps", "momentum", "affine")

@@ -157,7 +157,7 @@ class RNNBase(_Recurrent):
             output: Any = input._replace(data=data)
         else:
             self._mt_require_dims(input, 2, 3)
-            if input._array.dtype != self.weight_ih_l0._array.dtype:
+            if input.dtype is not self.weight_ih_l0.dtype:
                 raise ValueError(*dtypes.mismatch(self._mt_mode, input, self.weight_ih_l0).args)
             batched = input.ndim == 3
             steps = input[:, None] if not batched else input.transpose(0, 1) if self.batch_first else input

@@ -5,6 +5,7 @@ from __future__ import annotations
 import warnings
 from collections.abc import Iterable, Iterator
 
+from microtorch.extensions.events import event
 from microtorch.extensions.grad_mode import no_grad
 from microtorch.ops import stack
 from microtorch.tensors import Tensor
@@ -26,12 +27,17 @@ def clip_grad_norm_(
     grads, norm_type = _gradients(parameters), float(norm_type)
     if not grads:
         return zeros(())
+    return _clipped(grads, float(max_norm), norm_type, error_if_nonfinite)
+
+
+@event
+def _clipped(grads: list[Tensor], max_norm: float, norm_type: float, error_if_nonfinite: bool) -> Tensor:
     with no_grad():
         device = grads[0].device
         total = stack([grad.norm(norm_type).to(device) for grad in grads]).norm(norm_type)
         if error_if_nonfinite and not total.isfinite():
             raise RuntimeError(f"the gradients' total norm is non-finite ({total.item()}), so they cannot be clipped")
-        scale = (float(max_norm) / (total + 1e-6)).clamp(max=1.0)
+        scale = (max_norm / (total + 1e-6)).clamp(max=1.0)
         for grad in grads:
             grad.mul_(scale.to(grad.device))
     return total

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from microtorch.compiler.program import Step
-from microtorch.compiler.proxies import Tracer
+from microtorch.compiler.program.steps import Step
+from microtorch.compiler.program.tracers import Tracer
 
 _MOST_UNROLLED = 4  # a product with so few terms, or results, is written out
 _MOST_LOOPED = 2**16  # multiplications, in a product with a vector
@@ -33,7 +33,7 @@ def _product(a: Tracer, b: Tracer) -> Tracer:
         return recorder.library.stack(entries).reshape(rows, columns)
     if min(rows, columns) == 1 and max(a.size * columns, b.size * rows) <= _MOST_LOOPED:
         return (a[..., None] * b[..., None, :, :]).sum(-2)
-    out = recorder.lift(np.asarray(np.matmul(a.value, b.value), order="C"), "temporary")
+    out = recorder.lift(np.asarray(np.matmul(a.value, b.value), order="C"), "temporary", is_private=True)
     recorder.add(Step("matmul", out.place, [recorder.operand(_for_blas(one), None) for one in (a, b)], a.dtype))
     return out
 

@@ -12,14 +12,12 @@ import numpy as np
 from microtorch.arrays import Shape
 
 
+class CompileWarning(UserWarning):
+    """Compiled code is slower than it might be, for the reason given."""
+
+
 class Refusal(BaseException):
-    """Why a function cannot be compiled. It is no Exception, so that the traced code seldom catches it."""
-
-    count = 0  # lets a dry run notice if it does
-
-    def __init__(self, reason: str) -> None:
-        super().__init__(reason)
-        Refusal.count += 1
+    """Why something cannot be compiled. It is no Exception, so that the ops being traced do not catch it."""
 
 
 @dataclass(eq=False)
@@ -31,6 +29,7 @@ class Buffer:
     kind: str = "temporary"
     name: str = ""
     memory: np.ndarray | None = None  # flat; None until it has a place
+    position: int | None = None  # instead of a place: which of the arrays given to each run it is
 
 
 class View(NamedTuple):
@@ -65,11 +64,10 @@ class View(NamedTuple):
     def overlaps(self, other: View) -> bool:
         return self.buffer is other.buffer and self.start < other.end and other.start < self.end
 
-    def array(self) -> np.ndarray:
-        """The NumPy array for this view, once its buffer has a place."""
-        assert self.buffer.memory is not None
+    def within(self, memory: np.ndarray) -> np.ndarray:
+        """The NumPy array for this view, given the flat memory of its buffer."""
         strides = [stride * self.dtype.itemsize for stride in self.strides]
-        return np.ndarray(self.shape, self.dtype, self.buffer.memory.data, self.offset * self.dtype.itemsize, strides)
+        return np.ndarray(self.shape, self.dtype, memory.data, self.offset * self.dtype.itemsize, strides)
 
 
 class Literal(NamedTuple):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
+import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -11,10 +12,10 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from microtorch.arrays import Shape, shapes
-from microtorch.compiler.emit import FORMULAS
-from microtorch.compiler.library import Library
-from microtorch.compiler.program import Buffer, Literal, Operand, Refusal, Step
-from microtorch.compiler.proxies import Number, Tracer, is_array, value_of
+from microtorch.compiler.codegen.emit import FORMULAS
+from microtorch.compiler.program.library import Library
+from microtorch.compiler.program.steps import Buffer, Literal, Operand, Refusal, Step
+from microtorch.compiler.program.tracers import Number, Tracer, is_array, value_of
 
 MOST_STEPS = 50_000
 
@@ -26,30 +27,45 @@ def flat_memory(array: np.ndarray) -> np.ndarray:
 
 
 class Recorder:
-    """The steps so far, and a private copy of each buffer's values."""
+    """The steps so far. A buffer's values are kept only while a tracer shows them, as in an eager run."""
 
     def __init__(self) -> None:
         self.steps: list[Step] = []
-        self.values: dict[Buffer, np.ndarray] = {}
+        self.step_count, self.has_checks = 0, False
+        self.values = weakref.WeakValueDictionary[Buffer, np.ndarray]()
         self.frozen: dict[Buffer, Buffer] = {}  # a constant's values as the steps so far have seen them
         self.blank: set[Buffer] = set()  # from `empty`, and not yet written
-        self.borrowed: set[Buffer] = set()  # copies of the user's NumPy arrays
-        self.has_items = False  # whether `.item()` has given a tracer
         self.library = Library(self)
 
-    def lift(self, array: Any, kind: str = "constant", name: str = "") -> Tracer:
-        """A tracer for a copy of `array`, with the same strides."""
+    def lift(self, array: Any, kind: str = "constant", is_private: bool = False) -> Tracer:
+        """A tracer with the values and the strides of `array`. Unless nothing else holds that, they are copied."""
         if isinstance(array, Tracer):
             return array
         array = np.asarray(array)
         if array.dtype == np.float16:
             raise Refusal("it uses float16, which Numba lacks")
         array = array.copy() if min(array.strides, default=0) < 0 else array
-        memory = flat_memory(array).copy()
-        buffer = Buffer(array.dtype, len(memory), kind, name)
+        memory = flat_memory(array) if is_private else flat_memory(array).copy()
+        buffer = Buffer(array.dtype, len(memory), kind)
         self.values[buffer] = memory
-        value = as_strided(memory, array.shape, array.strides, writeable=array.flags.writeable)
-        return Tracer(self, buffer, value)
+        return Tracer(self, buffer, as_strided(memory, array.shape, array.strides))
+
+    def input(self, array: np.ndarray, position: int) -> Tracer:
+        """A tracer for the array at `position` among those that each run is given. Writes leave its values alone."""
+        if min(array.strides, default=0) < 0:
+            raise Refusal("a tensor has negative strides")
+        tracer = self.lift(array, "input", is_private=True)
+        tracer.buffer.position, tracer.buffer.name = position, f"input{position}"
+        tracer.memory.flags.writeable = False  # it is the program's own
+        return tracer
+
+    def frozen_copy(self, constant: Buffer) -> Buffer:
+        """A buffer that has the values which `constant` has now, for good."""
+        if constant not in self.frozen:
+            self.frozen[constant] = Buffer(
+                constant.dtype, constant.size, "constant", memory=self.values[constant].copy()
+            )
+        return self.frozen[constant]
 
     def operand(self, source: Any, shape: Shape | None, dtype: np.dtype | None = None) -> Operand:
         """`source` as a step's argument. In a loop of `shape`, a constant that is the same throughout is a literal."""
@@ -62,17 +78,15 @@ class Recorder:
             data = array.value.tobytes()
             if shape is not None and data == data[: array.itemsize] * array.size:
                 return Literal(repr(array.value.flat[0].item()), array.dtype)
-            if view.buffer not in self.frozen:
-                values = self.values[view.buffer].copy()
-                self.frozen[view.buffer] = Buffer(array.dtype, len(values), "constant", memory=values)
-            view = view._replace(buffer=self.frozen[view.buffer])
+            view = view._replace(buffer=self.frozen_copy(view.buffer))
         return view if shape is None else view.stretched(shape)
 
     def is_variable(self, *operands: Any) -> bool:
         return any(isinstance(one, Tracer) and one.buffer.kind != "constant" and one.size for one in operands)
 
     def add(self, step: Step) -> None:
-        if len(self.steps) >= MOST_STEPS:
+        self.step_count += 1
+        if self.step_count > MOST_STEPS:
             raise Refusal(f"it makes more than {MOST_STEPS:,} array calls")
         if math.prod(step.shape):
             self.steps.append(step)
@@ -80,7 +94,7 @@ class Recorder:
     def result(self, value: Any, *operands: Any) -> tuple[Tracer, bool]:
         """A new array holding `value`, and whether a step must compute it."""
         needed = self.is_variable(*operands) and np.size(value) > 0
-        return self.lift(value, "temporary" if needed else "constant"), needed
+        return self.lift(value, "temporary" if needed else "constant", getattr(value, "base", self) is None), needed
 
     # Elementwise work
 
@@ -97,7 +111,8 @@ class Recorder:
         values = list(map(value_of, args))
         value = ufunc(*values)
         dtype = np.result_type(*values) if value.dtype.kind == "b" else value.dtype
-        if dtype.kind in FORMULAS.get(ufunc.__name__, ("", ""))[0]:
+        is_slower = ufunc in (np.sin, np.cos) and value.size > 1024  # NumPy's are vectorised, and the C library's not
+        if dtype.kind in FORMULAS.get(ufunc.__name__, ("", ""))[0] and not is_slower:
             result = self.computed(ufunc.__name__, value, args, dtype)
         else:
             result = self.call(ufunc, *args)
@@ -131,6 +146,7 @@ class Recorder:
     def checked(self, scalar: Tracer) -> Any:
         """The value of `scalar`. A replay in which it is different stops."""
         if self.is_variable(scalar):
+            self.has_checks = True
             self.add(Step("check", None, [scalar.place, self.operand(scalar.value.item(), (), scalar.dtype)]))
         return scalar.value.item()
 

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from microtorch.compiler.fusion import Group
-from microtorch.compiler.program import Buffer, Literal, Operand, Step, View
+from microtorch.compiler.codegen.fusion import Group
+from microtorch.compiler.program.steps import Buffer, Literal, Operand, Step, View
 
 # For each op: the kinds of dtype that it is compiled for, and its formula. NumPy is called for the rest.
 FORMULAS = {
@@ -24,10 +24,17 @@ FORMULAS = {
     "left_shift": ("u", "{} << {}"), "isnan": ("f", "np.isnan({})"), "isfinite": ("f", "np.isfinite({})"),
     "exp": ("f", "exp({})"), "log": ("f", "log({})"), "log1p": ("f", "log1p({})"), "tanh": ("f", "tanh({})"),
     "sqrt": ("f", "np.sqrt({})"), "floor": ("f", "np.floor({})"), "ceil": ("f", "np.ceil({})"),
+    "sin": ("f", "np.sin({})"), "cos": ("f", "np.cos({})"),
     "copy": ("fiub", "{}"), "where": ("fiub", "select({}, {}, {})"),
+}  # fmt: skip
+_FOR_INTEGERS = {  # which wrap round
+    "add": "add({}, {})", "subtract": "subtract({}, {})", "multiply": "multiply({}, {})",
+    "negative": "subtract(subtract({0}, {0}), {0})", "absolute": "maximum({0}, subtract(subtract({0}, {0}), {0}))",
 }  # fmt: skip
 _COMBINE = {"add": "add_in_any_order", "multiply": "multiply", "maximum": "maximum", "minimum": "minimum"}
 _LONGEST_FLOAT32_SUM = 2**14
+# LLVM would write out a short inner loop of so many rounds, and then vectorise the outer one, across the rows.
+_UNROLLED_TOO_SOON = range(16, 49, 8)
 
 
 class Kernel(NamedTuple):
@@ -78,8 +85,10 @@ class _Writer:
                 self.body.append(f"{self.element(view)} = {variable}")
 
         lines = [*self.before[-1], *self.body, *self.after[-1]]
+        is_short = len(self.steps) <= 4 and not any(step.op in ("exp", "log", "log1p", "tanh") for step in self.steps)
         for depth in reversed(range(len(self.shape))):
-            loop = f"for i{depth} in range({self.shape[depth]}):"
+            is_hidden = is_short and 0 < depth == len(self.shape) - 1 and self.shape[depth] in _UNROLLED_TOO_SOON
+            loop = f"for i{depth} in range({f'hidden({self.shape[depth]})' if is_hidden else self.shape[depth]}):"
             lines = [*self.before[depth], loop, *(f"    {line}" for line in lines or ["pass"]), *self.after[depth]]
         types = ", ".join("uint8" if buffer.dtype.kind == "b" else buffer.dtype.name for buffer, _ in self.pointers)
         head = f"@kernel({types})\ndef loop({', '.join(self.pointers.values())}):\n"
@@ -115,7 +124,8 @@ class _Writer:
             assert isinstance(step.args[0], View)
             return _loaded(self.element(step.args[0], self.read(step.args[1])), dtype)
         kinds = [np.dtype(bool), step.dtype, step.dtype] if step.op == "where" else [step.dtype] * len(step.args)
-        text = FORMULAS[step.op][1].format(*map(self.read, step.args, kinds))
+        formula = _FOR_INTEGERS.get(step.op) if dtype.kind in "iu" else None
+        text = (formula or FORMULAS[step.op][1]).format(*map(self.read, step.args, kinds))
         return f"{dtype.name}({text})" if dtype.kind in "iu" and step.op != "copy" else text  # Numba widens integers
 
     def reduction(self, step: Step, out: View, combine: str) -> None:

@@ -7,7 +7,10 @@ from collections.abc import Collection, Hashable
 from dataclasses import replace
 from typing import NamedTuple
 
-from microtorch.compiler.program import Buffer, Operand, Step, View
+from microtorch.compiler.program.steps import Buffer, Operand, Step, View
+
+# Elements. A convolution copies its columns a second time so as not to keep them all, and that is undone only so far.
+_SMALL, _MOST_SPARED = 2**10, 2**22
 
 
 def simplified(steps: list[Step], results: Collection[Buffer]) -> list[Step]:
@@ -34,13 +37,15 @@ def without_repeats(steps: list[Step], results: Collection[Buffer]) -> list[Step
     all_writes = Counter(step.out.buffer for step in steps if step.out is not None)
     once_only = {buffer for buffer, count in all_writes.items() if count == 1 and buffer.kind == "temporary"}
     replaceable = once_only.difference(results)
-    writes, kept = Counter[Buffer](), []
+    writes, kept, spared = Counter[Buffer](), [], 0
     firsts: dict[Hashable, Step] = {}
     renamed: dict[Buffer, Buffer] = {}
     for step in steps:
         step = step.with_views(lambda view: view._replace(buffer=renamed.get(view.buffer, view.buffer)))
         may_go = step.out is None or (step.out.buffer in replaceable and step.overwrites_buffer)
         first = firsts.setdefault(_meaning(step, writes), step) if may_go else step
+        if first is not step and step.out is not None and step.op == "copy" and step.out.buffer.size > _SMALL:
+            first = step if (spared := spared + step.out.buffer.size) > _MOST_SPARED else first
         if first is step:
             kept.append(step)
         if step.out is not None and first.out is not None:

@@ -15,9 +15,9 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from microtorch.compiler.fusion import MOST_POINTERS
+from microtorch.compiler.codegen.fusion import MOST_POINTERS
 
-_INT = ir.IntType(32)
+_INT, _WORD = ir.IntType(32), ir.IntType(64)
 
 
 class _Floats:
@@ -137,6 +137,9 @@ def _extreme(name: str, comparison: str) -> Any:
 
 maximum, minimum = _extreme("llvm.maximum", ">"), _extreme("llvm.minimum", "<")
 multiply = _binary(lambda f, a, b: f.fmul(a, b), lambda builder, signed, a, b: builder.mul(a, b))
+# Numba's own integer arithmetic tells LLVM that nothing overflows, and NumPy's wraps round.
+add = _binary(lambda f, a, b: f.fadd(a, b), lambda builder, signed, a, b: builder.add(a, b))
+subtract = _binary(lambda f, a, b: f.fsub(a, b), lambda builder, signed, a, b: builder.sub(a, b))
 # Only sums may be reordered. Numba's fastmath would also assume that there is no nan or infinity.
 add_in_any_order = _binary(
     lambda f, a, b: f.builder.fadd(a, b, flags=["reassoc"]), lambda builder, signed, a, b: builder.add(a, b)
@@ -144,13 +147,10 @@ add_in_any_order = _binary(
 
 
 @intrinsic
-def pointer_to_words(typing: Any, address: Any) -> Any:
-    """The int64 values at `address`."""
-
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.inttoptr(args[0], context.get_value_type(signature.return_type))
-
-    return types.CPointer(types.int64)(types.int64), generate
+def hidden(typing: Any, count: Any) -> Any:
+    """`count`, in a way that LLVM cannot see through."""
+    nothing = ir.InlineAsm(ir.FunctionType(_WORD, [_WORD]), "", "=r,0")
+    return types.int64(types.int64), lambda context, builder, signature, args: builder.call(nothing, args)
 
 
 @intrinsic
@@ -168,26 +168,38 @@ def call_address(typing: Any, address: Any, arguments: Any) -> Any:
 
 
 @intrinsic
-def call_kernel(typing: Any, table: Any, at: Any) -> Any:
-    """Call the kernel whose address is `table[at]`, with the pointers that follow their count at `table[at + 1]`."""
+def data_of(typing: Any, list_address: Any, position: Any) -> Any:
+    """Where the elements lie of the NumPy array at `position` in a Python list. Asking from Python would cost more."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        def word(offset: int) -> Any:
-            return builder.load(builder.gep(args[0], [builder.add(args[1], args[1].type(offset))]))
+        def word_at(address: Any, offset: Any) -> Any:
+            return builder.load(builder.inttoptr(builder.add(address, offset), _WORD.as_pointer()))
 
+        # After the header that every object has, a list has its length and its items, and an array has its data.
+        items = word_at(builder.ptrtoint(args[0], _WORD), _WORD(object.__basicsize__ + 8))
+        return word_at(word_at(items, builder.mul(args[1], _WORD(8))), _WORD(object.__basicsize__))
+
+    return types.int64(list_address, types.int64), generate
+
+
+@intrinsic
+def call_kernel(typing: Any, address: Any, count: Any, pointers: Any) -> Any:
+    """Call the kernel at `address` with the first `count` of `pointers`."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         status, done = cgutils.alloca_once_value(builder, _INT(1)), builder.append_basic_block()
-        switch = builder.switch(word(1), done)
+        switch = builder.switch(args[1], done)
         for count in range(MOST_POINTERS + 1):
-            switch.add_case(args[1].type(count), block := builder.append_basic_block())
+            switch.add_case(_WORD(count), block := builder.append_basic_block())
             builder.position_at_end(block)
-            kind = ir.FunctionType(_INT, [cgutils.voidptr_t] * count)
-            pointers = [builder.inttoptr(word(2 + at), cgutils.voidptr_t) for at in range(count)]
-            builder.store(builder.call(builder.inttoptr(word(0), kind.as_pointer()), pointers), status)
+            words = [builder.load(builder.gep(args[2], [_WORD(at)])) for at in range(count)]
+            kind = ir.FunctionType(_INT, [_WORD] * count)
+            builder.store(builder.call(builder.inttoptr(args[0], kind.as_pointer()), words), status)
             builder.branch(done)
         builder.position_at_end(done)
         return builder.load(status)
 
-    return types.int32(table, types.int64), generate
+    return types.int32(types.int64, types.int64, pointers), generate
 
 
 @intrinsic

@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from microtorch.arrays import shapes
-from microtorch.compiler import indexing, products
-from microtorch.compiler.proxies import Tracer
+from microtorch.compiler.program import indexing, products
+from microtorch.compiler.program.tracers import Tracer
 
 if TYPE_CHECKING:
-    from microtorch.compiler.recorder import Recorder
+    from microtorch.compiler.program.recorder import Recorder
 
 
 class Library:

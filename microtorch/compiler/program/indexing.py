@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from microtorch.compiler.program import Refusal, Step, View
-from microtorch.compiler.proxies import Number, Tracer, is_array, value_of
+from microtorch.compiler.program.steps import Refusal, Step, View
+from microtorch.compiler.program.tracers import Number, Tracer, is_array, value_of
 
 Index = tuple[Any, ...]
 
@@ -30,7 +30,7 @@ def read(array: Tracer, index: Index) -> Tracer:
 
 def write(array: Any, index: Index, value: Any, combine: str | None = None) -> None:
     """`array[index] = value`, or with `combine="add"` what `np.add.at` does."""
-    if not isinstance(array, Tracer) or array.buffer in array.recorder.borrowed:
+    if not isinstance(array, Tracer):
         raise Refusal("it writes a tensor's values into a NumPy array")
     if isinstance(value, Number):
         value = value.beside(array.dtype)
@@ -44,7 +44,8 @@ def write(array: Any, index: Index, value: Any, combine: str | None = None) -> N
         value = value.copy()  # it may overlap what is written
     if array.recorder.is_variable(array, value, offsets) and target.size:
         _record_write(target, offsets, value, combine)
-    _write_now(array, index, value, combine)
+    if array.buffer.position is None:
+        _write_now(array, index, value, combine)
 
 
 def _fill_where(array: Tracer, mask: Tracer, value: Any) -> None:

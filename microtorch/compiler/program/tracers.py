@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, Any, NoReturn
 import numpy as np
 
 from microtorch.arrays import devices
-from microtorch.compiler.program import Buffer, Refusal, View
+from microtorch.compiler.program.steps import Buffer, Refusal, View
 
 if TYPE_CHECKING:
-    from microtorch.compiler.recorder import Recorder
+    from microtorch.compiler.program.recorder import Recorder
 
 
 def is_array(value: Any) -> bool:
@@ -46,14 +46,14 @@ class Tracer(devices.Proxy, np.lib.mixins.NDArrayOperatorsMixin):
 
     def __init__(self, recorder: Recorder, buffer: Buffer, value: np.ndarray, base: Tracer | None = None) -> None:
         self.recorder, self.buffer, self.value, self.base = recorder, buffer, value, base
-        self.library = recorder.library
+        self.library, self.memory = recorder.library, recorder.values[buffer]
         self.shape, self.dtype, self.ndim, self.size = value.shape, value.dtype, value.ndim, value.size
         self.strides, self.itemsize, self.flags = value.strides, value.itemsize, value.flags
 
     @property
     def place(self) -> View:
         """Where in its buffer this array lies."""
-        offset = (self.value.ctypes.data - self.recorder.values[self.buffer].ctypes.data) // self.itemsize
+        offset = (self.value.ctypes.data - self.memory.ctypes.data) // self.itemsize
         strides = tuple(stride // self.itemsize if size > 1 else 0 for size, stride in zip(self.shape, self.strides))
         return View(self.buffer, offset, self.shape, strides)
 
@@ -150,13 +150,7 @@ class Tracer(devices.Proxy, np.lib.mixins.NDArrayOperatorsMixin):
             return self.value.item()
         if self.dtype.kind == "b":
             return bool(self)
-        self.recorder.has_items = True
         return Number(self.reshape(()).astype(np.float64 if self.dtype.kind == "f" else np.int64))
-
-    def tolist(self) -> Any:
-        if self.buffer.kind != "constant" and (self.size > 1000 or self.dtype.kind != "f"):
-            raise Refusal("it turns a tensor into a list")
-        return [part.tolist() for part in self] if self.ndim else self.item()
 
     def __bool__(self) -> bool:
         return bool(self.recorder.checked(self.reshape(()).astype(bool)))
@@ -176,74 +170,31 @@ class Tracer(devices.Proxy, np.lib.mixins.NDArrayOperatorsMixin):
 
 def _arithmetic(function: Callable[[Any, Any], Any], reflected: bool = False) -> Callable[[Number, Any], Any]:
     def method(self: Number, other: Any) -> Any:
-        def ordered(mine: Any, theirs: Any) -> tuple[Any, Any]:
-            return (theirs, mine) if reflected else (mine, theirs)
-
-        if isinstance(other, (Tracer, np.ndarray)):
-            return function(*ordered(self.beside(other.dtype), other))
-        if type(other) not in (Number, int, float, bool):  # a tensor, say
-            return function(*ordered(self.known(), other))
-        if function is operator.pow and float not in (type(other), type(self.array.value.item())):
-            return function(*ordered(self.known(), other))  # Python's integers do not overflow
-        left, right = ordered(self.array, other.array if type(other) is Number else other)
-        # Where Python would raise, or give a complex number, a replay must stop.
-        if (function is operator.truediv and right == 0) or (function is operator.pow and left <= 0):
-            raise Refusal("it divides by zero, or takes a power of a number that is not positive")
-        result = function(left, right)
-        if result.dtype.kind == "i" and abs(function(left * 1.0, right * 1.0)) >= 2.0**62:
-            raise Refusal("it computes with integers that 64 bits may not hold")
-        return bool(result) if result.dtype.kind == "b" else Number(result)
+        is_number = not is_array(other)
+        mine = self.array if is_number else self.beside(other.dtype)
+        theirs = other.array if type(other) is Number else other
+        result = function(theirs, mine) if reflected else function(mine, theirs)
+        return Number(result) if is_number else result
 
     return method
 
 
 class Number:
-    """A Python number that varies from call to call: the result of `.item()`, or a learning rate.
-
-    It is no subclass of float, so nothing can read it without being noticed.
-    """
+    """A Python number that varies from run to run, such as a learning rate or an optimizer's count of steps."""
 
     def __init__(self, array: Tracer) -> None:
         self.array = array
-
-    @property  # type: ignore[misc]
-    def __class__(self) -> type:
-        """What `isinstance` sees."""
-        return float if self.array.dtype.kind == "f" else int
 
     def beside(self, dtype: np.dtype) -> Tracer:
         """As an array that, like a Python number, does not widen `dtype`."""
         return self.array.astype(np.result_type(dtype, self.array.value.item()))
 
-    def known(self) -> Any:
-        """The value itself. A replay stops if it finds another, which is hopeless for a float."""
-        if self.array.dtype.kind == "f":
-            raise Refusal("it uses a tensor's value as a Python float, other than to compare or return .item()")
-        return self.array.recorder.checked(self.array)
+    def _refuse(self, *others: Any) -> NoReturn:
+        raise Refusal("an op uses a tensor's value as a Python number")
 
     __add__, __radd__ = _arithmetic(operator.add), _arithmetic(operator.add, True)
     __sub__, __rsub__ = _arithmetic(operator.sub), _arithmetic(operator.sub, True)
     __mul__, __rmul__ = _arithmetic(operator.mul), _arithmetic(operator.mul, True)
     __truediv__, __rtruediv__ = _arithmetic(operator.truediv), _arithmetic(operator.truediv, True)
     __pow__, __rpow__ = _arithmetic(operator.pow), _arithmetic(operator.pow, True)
-    __lt__, __le__, __gt__, __ge__ = map(_arithmetic, (operator.lt, operator.le, operator.gt, operator.ge))
-    __eq__, __ne__ = _arithmetic(operator.eq), _arithmetic(operator.ne)
-    __int__ = __index__ = known
-
-    def __float__(self) -> float:
-        return float(self.known())
-
-    def __hash__(self) -> int:
-        return hash(self.known())
-
-    def __repr__(self) -> str:
-        return repr(self.known())
-
-    def __abs__(self) -> Any:
-        return Number(abs(self.array)) if isinstance(self, float) else abs(self.known())
-
-    def __neg__(self) -> Number:
-        return self * -1
-
-    def __bool__(self) -> bool:
-        return self != 0
+    __bool__ = __int__ = __index__ = __float__ = __eq__ = __lt__ = __le__ = __gt__ = __ge__ = _refuse

@@ -8,7 +8,7 @@ import operator
 from dataclasses import dataclass
 
 from microtorch.arrays import Shape
-from microtorch.compiler.program import Buffer, Step, View
+from microtorch.compiler.program.steps import Buffer, Step, View
 
 MOST_POINTERS = 40
 _GROUPS_TRIED = 12

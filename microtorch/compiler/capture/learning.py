@@ -1,0 +1,115 @@
+"""Running an event eagerly, and learning from that what it does."""
+
+from __future__ import annotations
+
+import inspect
+import weakref
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+from microtorch.arrays import dtypes, pending
+from microtorch.compiler.capture import replay, training
+from microtorch.compiler.capture.deferred import Deferred
+from microtorch.compiler.capture.operands import INPUT, ITEMS, LIVE, flattened, operands_in, rebuilt
+from microtorch.compiler.capture.paths import Event, Slot, Stop
+from microtorch.compiler.capture.results import graph_behind
+from microtorch.compiler.program.steps import Refusal
+from microtorch.engine import versions
+from microtorch.engine.graph import Node, tick
+from microtorch.extensions import differentiate
+from microtorch.tensors import Tensor
+
+if TYPE_CHECKING:
+    from microtorch.compiler.capture.session import Session
+
+
+def observe(session: Session, key: Any, args: Sequence[Any], kwargs: Any) -> tuple[Event, Any]:
+    """The event for `key` at the session's place, and the result of the call. Its `refusal` is set if need be."""
+    inputs, draws, started, event = session.inputs, [], tick(), session.place.events.get(key)
+
+    def note(draw: Callable[[int], Any], count: int) -> Any:
+        draws.append((draw, count))
+        pending.draws.source = None
+        numbers = draw(count)
+        pending.draws.source = note
+        return inputs.arrays[inputs.add(numbers)].copy()
+
+    result = session.busy(note, replay.call, key[0], args, kwargs)
+    try:
+        if event is None:
+            event = Event(session.place, key, draws, len(inputs.arrays))
+            session.place_count += 1
+            session.busy(None, _learn, session, event, result, started, flattened(args))
+        elif draws != event.draws or not session.busy(None, _fits, event, result):
+            raise Refusal("a shape depends on a tensor's values")
+    except Refusal as refusal:
+        event.refusal = str(refusal)
+    session.place.events[key] = event
+    if event.refusal is None:
+        event.note_inputs(inputs.sources)
+        made = {id(one): one for one in flattened([result]) if type(one) is Tensor and id(one) not in inputs.known}
+        for slot, tensor in zip(event.slots, made.values(), strict=True):
+            tensor.__class__ = Deferred
+            Deferred._mt_slot.__set__(tensor, slot)  # type: ignore[attr-defined]
+            session.slots.append(weakref.ref(tensor))
+    return event, result
+
+
+def _learn(session: Session, event: Event, result: Any, started: int, operands: list[Any]) -> None:
+    inputs = session.inputs
+    slots: dict[int, Slot] = {}
+
+    def described(value: Any) -> Any:
+        if isinstance(value, (tuple, list)):
+            return ITEMS, type(value), *map(described, value)
+        if value is None or type(value) is Deferred or id(value) in inputs.known:
+            return inputs.describe(value)
+        if type(value) is not Tensor or (value.requires_grad and value.is_leaf) or value._grad is not None:
+            raise Refusal("an op gives a Python value or a new leaf")
+        if value.dtype is dtypes.float16 or value.is_cuda:
+            raise Refusal("it uses float16 or the GPU, which are not compiled for")
+        if pending.is_exposed(value._array):
+            raise Refusal("it takes a view of memory that NumPy can change")
+        return slots.setdefault(id(value), Slot(session, len(session.slots) + len(slots), value))
+
+    event.result, event.slots = described(result), list(slots.values())
+    if versions.last_write > started:
+        changed = [tensor is not None and tensor._current_node() is not node for tensor, _, node in inputs.sources]
+        changed += [(one._current_node() is None) == one.requires_grad for one in operands if type(one) is Deferred]
+        if any(changed):
+            raise Refusal("it writes values that require gradients into a tensor that had none")
+        event.writes = [at for at, (_, own, _) in enumerate(inputs.sources) if versions.time_of(own) > started]
+    read = [part for argument in event.arguments for part in operands_in(argument) if type(part) is not Slot]
+    if event.function in (training.backward, inspect.unwrap(differentiate.gradients_of)):  # which read saved inputs
+        read = list(inputs.known.values())
+    event.is_urgent = bool(event.writes) or any(part[0] is INPUT and part[-1] == LIVE for part in read)
+
+
+def _fits(event: Event, result: Any) -> bool:
+    """Whether `result` is like what `event` gave before."""
+    parts = flattened([rebuilt(event.result, lambda part: part if type(part) is Slot else ...)])
+    return len(parts) == len(items := flattened([result])) and all(
+        (part is None) == (item is None)
+        and (type(part) is not Slot or (item.shape, item.requires_grad) == (part.shape, part.requires_grad))
+        for part, item in zip(parts, items)
+    )
+
+
+def new_stop(session: Session, key: bytes, held: list[Any]) -> Stop:
+    """The stop at the session's place, where the program still holds the tensors in `held`."""
+    place, sources = session.place, session.inputs.sources
+    stop = Stop(place, key, is_end=not _has_usable_graph(held))
+    if stop.is_end and isinstance(place, Event) and place.writes and not place.recording and session.witness is None:
+        waiting = set(session.inputs.leaves).difference(*(one.writes for one in place.since(None)))
+        stop.goes_on = any(type(sources[number][0]._grad) is Deferred for number in waiting)
+    return stop
+
+
+def _has_usable_graph(tensors: list[Any]) -> bool:
+    """Whether a backward pass from one of `tensors` would come to no node that has been freed."""
+    roots = [node for tensor in tensors if tensor is not None and (node := tensor.grad_fn) is not None]
+    spent: set[Node | None] = set()
+    for node in graph_behind(roots):
+        if node.saved is None or not spent.isdisjoint(node.parents):
+            spent.add(node)
+    return not spent.issuperset(roots)

@@ -1,0 +1,93 @@
+"""When to compile a path, and when to stop looking for one. Only counts decide, so a seeded run repeats exactly."""
+
+from __future__ import annotations
+
+import itertools
+import sys
+import time
+import warnings
+from collections.abc import Callable
+
+from microtorch.compiler.capture.operands import UNCOMPILED_GRAPH
+from microtorch.compiler.capture.paths import Stop
+from microtorch.compiler.program.steps import CompileWarning
+
+_EVENTS_THAT_EARN = 50_000  # running this many eagerly takes about as long as compiling them
+MOST_SURPRISES, _MOST_PASSES = 10, 64  # after either, it is time to ask whether following the program pays
+_LONGEST_CYCLE = 8  # of paths that take turns, as in a GAN or when gradients are accumulated
+_FIRST_REST = 256  # backward passes or calls; each rest is eight times as long as the one before
+
+
+class Policy:
+    """The counts of one session."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.paths = self.different_paths = 0
+        self.compiled_events = self.eager_events = self.surprises = self.passes = 0  # since the last review
+        self.rest, self.next_rest = 0, _FIRST_REST
+        self.reasons: set[str] = set()  # why events were refused
+        self.has_warned = False
+        self.latest: Stop | None = None  # where the last compiled path ended
+
+    @property
+    def reason(self) -> str:
+        causes = sorted(self.reasons - {UNCOMPILED_GRAPH})  # which follows from whatever else ended a path
+        return (
+            ", and ".join(causes[:3])
+            or "its ops, shapes or Python numbers keep changing, or its graph is used elsewhere"
+        )
+
+    def count_compiled(self, end: Stop) -> None:
+        self.paths += 1
+        self.compiled_events += end.length
+        self.latest = end
+
+    def has_earned_it(self, end: Stop) -> bool:
+        """Count a path that ran eagerly. It is compiled once it is steady, or has cost as much as compiling would."""
+        self.different_paths += not end.count
+        end.count += 1
+        # The more paths there are, the longer a run must be to be no accident.
+        run = max(2, self.different_paths.bit_length() + (self.different_paths > 3))
+        end.ends = [*end.ends[-run:], self.paths]
+        gaps = {later - earlier for earlier, later in itertools.pairwise(end.ends)}
+        is_steady = len(end.ends) > run and len(gaps) <= 2 and max(gaps) <= _LONGEST_CYCLE
+        return is_steady or end.count * end.length >= _EVENTS_THAT_EARN
+
+    def wants_rest(self) -> bool:
+        """Count a backward pass or a call, and say whether to run eagerly for a while."""
+        self.passes += 1
+        if self.passes < _MOST_PASSES and self.surprises < MOST_SURPRISES:
+            return False
+        pays = self.eager_events <= 2 * self.compiled_events
+        self.compiled_events = self.eager_events = self.surprises = self.passes = 0
+        if pays:
+            return False
+        self.rest, self.next_rest = self.next_rest, 8 * self.next_rest
+        self.warn_once(f"runs eagerly, because {self.reason}")
+        return True
+
+    def warn_once(self, what: str) -> None:
+        if not self.has_warned:
+            self.has_warned = True
+            warn(f"{self.name} {what}")
+
+
+def warn(message: str) -> None:
+    """Give a CompileWarning at the user's line."""
+    level, frame = 1, sys._getframe()
+    while frame.f_back is not None and frame.f_globals.get("__name__", "").startswith("microtorch."):
+        level, frame = level + 1, frame.f_back
+    warnings.warn(message, CompileWarning, stacklevel=level)
+
+
+def wait_notice(name: str) -> Callable[[], None]:
+    """A function to call now and then while compiling. After a second it says why, once, and only on a terminal."""
+    deadline = [time.monotonic() + 1]
+
+    def notice() -> None:
+        if deadline and time.monotonic() > deadline[0] and sys.stderr is not None and sys.stderr.isatty():
+            deadline.clear()
+            print(f"microtorch: compiling {name}; later runs will find it in the cache", file=sys.stderr)
+
+    return notice

@@ -1,0 +1,106 @@
+"""Compiling source with Numba, and keeping the machine code on disk, each entry behind its checksum."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import hashlib
+import os
+import pickle
+import sys
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import numba
+import numpy as np
+from numba.core.compiler import Compiler
+from numba.core.registry import cpu_target
+
+from microtorch.compiler.codegen import intrinsics
+from microtorch.compiler.codegen.fusion import MOST_POINTERS
+
+# `table` starts with a count of the pointers into inputs, each as its place in the table, its input and an offset.
+# Those are filled in. Then come the kernels, each as its address, a count and its pointers. Giving 1 stops them.
+DRIVER = """\
+@kernel(int64, uint8)
+def loop(table, list_of_arrays):
+    start = at = 1 + 3 * table[0]
+    for i in range(1, start, 3):
+        table[start + table[i]] = data_of(list_of_arrays, table[i + 1]) + table[i + 2]
+    while table[at]:
+        if call_kernel(table[at], table[at + 1], offset(table, at + 2)):
+            return 1
+        at += 2 + table[at + 1]
+    return 0
+"""
+
+# `plan` holds BLAS's address and its arguments, then a count and three byte offsets for each matrix of a stack.
+PRODUCT = """\
+@kernel(int64, uint8, uint8, uint8)
+def loop(plan, a, b, c):
+    for at in range(10, 10 + 3 * plan[9], 3):
+        order = int32(101), int32(plan[1]), int32(plan[2]), {size}(plan[3]), {size}(plan[4]), {size}(plan[5])
+        operands = offset(a, plan[at]), {size}(plan[6]), offset(b, plan[at + 1]), {size}(plan[7])
+        result = {dtype}(0), offset(c, plan[at + 2]), {size}(plan[8])
+        call_address(plan[0], order + ({dtype}(1),) + operands + result)
+    return 0
+"""
+
+
+class _NoAliases(Compiler):
+    """Tells LLVM that what a kernel writes through one pointer it never reaches through another."""
+
+    def define_pipelines(self) -> Any:
+        self.state.flags.noalias = True
+        return super().define_pipelines()
+
+
+@functools.cache
+def load(source: str) -> int:
+    """The address of the compiled function `loop` of `source`. Numba keeps all machine code until the process ends."""
+    name, codegen = "kernel_" + _digest(_fingerprint() + source.encode()).hex(), cpu_target.target_context.codegen()
+    with contextlib.suppress(OSError):
+        entry = (_cache_folder() / name).read_bytes()
+        if _digest(name.encode() + entry[32:]) == entry[:32]:
+            symbol, code = pickle.loads(entry[32:])
+            return codegen.unserialize_library(code).get_pointer_to_function(symbol)
+    function = _compiled(source, name)
+    contents = pickle.dumps((function.native_name, function._library.serialize_using_object_code()))
+    with contextlib.suppress(OSError), tempfile.TemporaryDirectory(dir=_cache_folder()) as folder:
+        Path(folder, name).write_bytes(_digest(name.encode() + contents) + contents)
+        Path(folder, name).replace(_cache_folder() / name)
+    return function.address
+
+
+def _compiled(source: str, name: str) -> Any:
+    def kernel(*dtypes: Any) -> Any:
+        signature = numba.int32(*map(numba.types.CPointer, dtypes))
+        return numba.cfunc(signature, error_model="numpy", pipeline_class=_NoAliases)
+
+    scalars = (numba.types.Number, numba.types.Boolean)
+    scope: dict[str, Any] = {key: value for key, value in vars(numba.types).items() if isinstance(value, scalars)}
+    scope |= vars(intrinsics) | {"np": np, "kernel": kernel, "__name__": name}
+    exec(compile(source, f"<{name}>", "exec"), scope)
+    return scope["loop"]
+
+
+def _digest(data: bytes) -> bytes:
+    return hashlib.sha256(data).digest()
+
+
+@functools.cache
+def _fingerprint() -> bytes:
+    """Everything besides its source that a kernel's code depends on."""
+    setting = numba.__version__, sys.version, cpu_target.target_context.codegen().magic_tuple(), MOST_POINTERS
+    return Path(intrinsics.__file__).read_bytes() + Path(__file__).read_bytes() + repr(setting).encode()
+
+
+def _cache_folder() -> Path:
+    usual = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "microtorch"
+    folder = Path(os.environ.get("MICROTORCH_CACHE_DIR") or usual)
+    folder.mkdir(0o700, parents=True, exist_ok=True)
+    status = folder.stat()
+    if hasattr(os, "getuid") and (status.st_uid != os.getuid() or status.st_mode & 0o022):
+        raise PermissionError(f"others can write to {folder}, so code from there must not be run")
+    return folder

@@ -1,0 +1,229 @@
+"""Inline loops, under `--compile` and after `compile(model)`: the common ones stay compiled."""
+
+import copy
+import gc
+import subprocess
+import sys
+import tracemalloc
+import weakref
+
+import numpy as np
+import pytest
+from compiling import both_ways, in_new_thread, noting_paths
+
+import microtorch as torch
+import microtorch.nn.functional as F
+from microtorch import nn
+
+pytest.importorskip("numba")
+FORWARD, UPDATE = "loss = F.mse_loss(model(x), y)", "optimizer.step(); optimizer.zero_grad()"
+BODIES = {
+    "plain": f"{FORWARD}; loss.backward(); {UPDATE}; log.append(loss.item())",
+    "item before backward": f"{FORWARD}; log.append(loss.item()); loss.backward(); {UPDATE}",
+    "kept": f"out = model(x); loss = F.mse_loss(out, y); loss.backward(); {UPDATE}; log += [out, loss]",
+    "clipping": f"{FORWARD}; loss.backward(); log.append(nn.utils.clip_grad_norm_(model.parameters(), 0.1)); {UPDATE}",
+    "accumulation": f"{FORWARD}; (loss / 3).backward()\nif n % 3 == 2: {UPDATE}",
+    "zeroed in place": f"{FORWARD}; loss.backward(); optimizer.step(); optimizer.zero_grad(set_to_none=False)",
+    "NumPy batches": "array[:] = np.random.rand(8, 3); x = torch.from_numpy(array)\n"
+    f"{FORWARD}; loss.backward(); {UPDATE}",
+    "shuffled": f"x = x[torch.randperm(8)]; {FORWARD}; loss.backward(); {UPDATE}",
+    "decaying weight": f"{FORWARD}; (loss * 0.99**n).backward(); {UPDATE}",
+    "counted weight": f"{FORWARD}; (loss / (n + 1)).backward(); {UPDATE}",
+    "decaying rate": f"{FORWARD}; loss.backward(); {UPDATE}; optimizer.param_groups[0]['lr'] *= 0.99",
+    "small draws": f"{FORWARD}; (loss * torch.rand_like(loss) + torch.randn(1)).sum().backward(); {UPDATE}",
+    "two optimizers": f"{FORWARD}; loss.backward(); other.step(); {UPDATE}",
+    "penalty": f"{FORWARD}; slope = torch.autograd.grad(loss, model[0].weight, create_graph=True)[0]\n"
+    f"(loss + slope.square().sum()).backward(); {UPDATE}",
+    "by hand": f"{FORWARD}; loss.backward()\nwith torch.no_grad():\n"
+    " for p in model.parameters(): p -= 0.1 * p.grad; p.grad = None",
+    "by hand on .data": f"{FORWARD}; model.zero_grad(); loss.backward()\n"
+    "for p in model.parameters(): p.data += -0.1 * p.grad",
+    "custom optimizer": f"{FORWARD}; loss.backward(); custom.step(); custom.zero_grad()",
+}
+
+
+class Signs(torch.optim.Optimizer):
+    @torch.no_grad()
+    def step(self):
+        for param in self.param_groups[0]["params"]:
+            param.add_(param.grad.tanh(), alpha=-0.01)
+
+
+def training(body, rounds=80):
+    def scenario(wrap):
+        layers = nn.Sequential(nn.Linear(3, 4), nn.Tanh(), nn.Linear(4, 1))
+        scope = {"torch": torch, "nn": nn, "F": F, "np": np, "log": [], "array": np.ones((8, 3), np.float32)}
+        scope |= {"x": torch.randn(8, 3), "y": torch.randn(8, 1), "model": layers, "run": wrap(layers)}
+        scope |= {"optimizer": torch.optim.Adam(layers.parameters(), 0.01), "custom": Signs(layers.parameters(), {})}
+        scope["other"] = torch.optim.SGD(layers[0].parameters(), 0.01, momentum=0.5)
+        for scope["n"] in range(rounds):
+            exec(body.replace("model(x)", "run(x)"), scope)
+        return scope["log"], layers.state_dict()
+
+    return scenario
+
+
+@pytest.mark.parametrize("script", [True, False], ids=["script", "module"])
+@pytest.mark.parametrize("name", BODIES)
+def test_a_common_loop_stays_compiled(name, script):
+    report = both_ways(training(BODIES[name]), script=script)
+    assert report.share > 0.75 and not report.warnings, report
+
+
+def test_the_loss_the_backward_pass_and_the_step_join_a_compiled_module():
+    model = torch.compile(nn.Linear(3, 1))
+    optimizer = torch.optim.SGD(model.parameters(), 0.1)
+
+    def train():
+        with noting_paths() as ends:
+            for _ in range(5):
+                F.mse_loss(model(torch.ones(8, 3)), torch.ones(8, 1)).backward()
+                optimizer.step()
+                optimizer.zero_grad()
+        return ends
+
+    ends = in_new_thread(train)
+    assert len(ends) == 5 and len(ends[-1].writes) == 2 and "def loop0" in torch.compiler.source(model)
+
+
+@pytest.mark.parametrize("rows", [8, 50_000])
+@pytest.mark.parametrize("when", range(3))
+def test_numpy_changes_a_batch_within_a_step(when, rows):
+    lines = ["out = model(x)", "loss = out.square().mean() + x.mean()", "loss.backward()", UPDATE]
+    lines.insert(when + 1, "if n > 9: array += 0.1")
+    start = f"if not n: array = np.random.rand({rows}, 3).astype('float32'); x = torch.from_numpy(array)"
+    assert both_ways(training("\n".join([start, *lines]), 14), script=True).paths
+
+
+def test_a_spent_graph_can_still_be_walked():
+    walk = "nodes = [loss.grad_fn]\nfor node in nodes: nodes += [one for one, _ in node.next_functions]\n"
+    seen = "log.append([(node.name(), node.variable) for node in nodes])"
+    assert both_ways(training(f"{FORWARD}; loss.backward(); {UPDATE}\n{walk}{seen}", 8), script=True).paths
+
+
+def test_graphs_that_keep_changing_are_left_alone():
+    body = "h = model(x)\nfor _ in range(np.random.randint(50)): h = h.tanh()\nh.sum().backward(); " + UPDATE
+    with noting_paths() as ends:
+        report = both_ways(training(body, 200), script=True)
+    assert len(report.warnings) == 1 and not report.paths and len(ends) < 30
+
+
+def test_a_rare_path_is_not_compiled():
+    body = f"rows = 5 if n % 20 == 19 else 8; F.mse_loss(run(x[:rows]), y[:rows]).backward(); {UPDATE}"
+    assert both_ways(training(body, 200), script=True).paths == 1
+
+
+def test_an_error_surfaces_by_the_step_and_leaves_what_eager_leaves():
+    def scenario(wrap):
+        model = nn.Sequential(nn.Linear(3, 4, bias=False), nn.BatchNorm1d(4), nn.Dropout(), nn.Linear(4, 3))
+        optimizer, failed = torch.optim.Adam(model.parameters()), []
+        for n in range(14):
+            try:
+                optimizer.zero_grad()
+                loss = F.cross_entropy(model(torch.randn(6, 3)), torch.tensor([0, 1, 2, 0, 1, 7 if n == 10 else 2]))
+                (loss + torch.randn_like(model[0].weight).sum()).backward()
+                optimizer.step()
+            except IndexError:
+                failed.append((n, copy.deepcopy(model.state_dict()), [one.grad for one in model.parameters()]))
+        return failed, model.state_dict(), optimizer.state_dict()
+
+    assert both_ways(scenario, script=True).paths
+
+
+def test_a_model_that_is_replaced_is_compiled_for_too_and_a_large_batch_is_not_kept():
+    def scenario(wrap):
+        found = []
+        for _ in range(3):
+            model, x = nn.Linear(100, 1), torch.randn(5000, 100)
+            optimizer, reference = torch.optim.SGD(model.parameters(), 0.1), weakref.ref(x)
+            for _ in range(12):
+                model(x).square().mean().backward()
+                optimizer.step()
+                optimizer.zero_grad()
+            del x
+            gc.collect()
+            found.append((model.state_dict(), reference() is None))
+        return found
+
+    assert both_ways(scenario, script=True).share > 0.8
+
+
+def peak_bytes(function):
+    tracemalloc.start()
+    try:
+        function()
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+
+def test_replacing_a_large_table_does_not_make_each_step_copy_it():
+    model, data = nn.Linear(20, 1), {"table": torch.randn(200_000, 20)}
+    step = torch.compile(lambda: model(data["table"][torch.randint(200_000, (32,))]).sum().backward())
+    for _ in range(8):
+        step()
+        data["table"] = data["table"].flip(0)
+    with noting_paths() as ends:
+        assert peak_bytes(step) < 100_000
+    assert ends and all(ends)
+
+
+@pytest.mark.parametrize("kind", ["chain", "mlp", "convolution", "inference"])
+def test_compiling_takes_at_most_twice_eager_memory(kind):
+    def peak(wrap):
+        deep = [layer for _ in range(4) for layer in (nn.Linear(128, 128), nn.Tanh())]
+        images = nn.Unflatten(1, (2, 8, 8)), nn.Conv2d(2, 8, 3), nn.ReLU(), nn.MaxPool2d(2), nn.Conv2d(8, 8, 2)
+        model, x = nn.Sequential(*images if kind == "convolution" else deep), torch.randn(20_000, 128)
+
+        def step():
+            if kind == "chain":
+                y = x
+                for _ in range(20):
+                    y = (y * 0.5 + 1).tanh()
+                return y.sum()
+            with torch.set_grad_enabled(kind != "inference"):
+                loss = model(x).square().mean()
+            model.zero_grad()
+            return loss.item() if kind == "inference" else loss.backward()
+
+        step = wrap(step)
+        found = peak_bytes(lambda: [step() for _ in range(5)])
+        assert wrap is not torch.compile or torch.compiler.source(step)
+        return found
+
+    peak(torch.compile)  # Numba's own memory is not the question
+    assert peak(torch.compile) < 2 * peak(lambda step: step)
+
+
+def test_an_oversized_stretch_is_given_up_once(monkeypatch):
+    from microtorch.compiler.capture.replay import Trace
+
+    traces, compile = [], Trace.compile
+    monkeypatch.setattr(Trace, "compile", lambda *args: (traces.append(1), compile(*args)))
+
+    def scenario(wrap):
+        layer, x = nn.LSTM(2, 3), torch.randn(4000, 1, 2)
+        step = wrap(lambda: layer(x)[0].sum().backward())
+        return [step() for _ in range(8)], layer.weight_hh_l0.grad
+
+    assert not both_ways(scenario).paths and len(traces) == 1
+
+
+SCRIPT = """
+import sys, torch
+model = torch.nn.Linear(2, 1)
+optimizer = torch.optim.SGD(model.parameters(), 0.1)
+for _ in range(100):
+    loss = (model(torch.ones(4, 2)) - 3).square().mean()
+    optimizer.zero_grad()
+    loss.backward()
+    optimizer.step()
+print(f"{loss.item():.3f}", sys.argv[1:], "microtorch.compiler.codegen.native" in sys.modules)
+"""
+
+
+def test_the_command_line(tmp_path):
+    (script := tmp_path / "train.py").write_text(SCRIPT)
+    command = [sys.executable, "-m", "microtorch", "--compile", script, "--compile"]
+    result = subprocess.run(command, capture_output=True, text=True)
+    assert (result.stdout, result.stderr) == ("0.000 ['--compile'] True\n", "")
