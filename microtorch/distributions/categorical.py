@@ -8,12 +8,21 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from microtorch.arrays import dtypes
+from microtorch.arrays import Array, dtypes
 from microtorch.arrays.shapes import Size
 from microtorch.distributions.distribution import SCALAR, Distribution
 from microtorch.extensions.grad_mode import enable_grad
 from microtorch.ops import broadcast_tensors
 from microtorch.tensors import Tensor
+
+
+def _is_in_order(low: Array, high: Array) -> Array:
+    return low <= high
+
+
+def _is_a_choice(values: Array, count: int) -> Array:
+    valid = (values >= 0) & (values < count)
+    return valid & (values == np.floor(values)) if values.dtype.kind == "f" else valid
 
 
 class Categorical(Distribution):
@@ -34,11 +43,11 @@ class Categorical(Distribution):
         if probs is not None:
             self.probs = probs / probs.sum(-1, keepdim=True)
             if self._validate_args:  # normalising has turned inf, and a row of zeros, into nan
-                self._require(self.probs._array >= 0, "probs", probs, "finite, not negative and not all zero")
+                self._require(_is_in_order, (0, self.probs), "probs", probs, "finite, not negative and not all zero")
         else:
             self.logits = given.log_softmax(-1, None if given.is_floating_point() else dtypes.get_default_dtype())
             if self._validate_args:
-                self._require(self.logits._array <= 0, "logits", given, "free of nan and +inf, and not all -inf")
+                self._require(_is_in_order, (self.logits, 0), "logits", given, "free of nan and +inf, and not all -inf")
 
     # The form that was not given is worked out on first use. It is always recorded, as later uses may need gradients.
 
@@ -51,7 +60,7 @@ class Categorical(Distribution):
     @functools.cached_property
     def logits(self) -> Tensor:
         """The log-probability of each choice."""
-        epsilon = float(np.finfo(self.probs._array.dtype).eps)  # keeps the logarithm and its gradient finite
+        epsilon = float(np.finfo(self.probs.dtype.numpy).eps)  # keeps the logarithm and its gradient finite
         with enable_grad():
             return self.probs.clamp(epsilon, 1 - epsilon).log()
 
@@ -73,10 +82,8 @@ class Categorical(Distribution):
     def log_prob(self, value: Tensor) -> Tensor:
         if self._validate_args:
             self._require_fit(value)
-            array = value._array
-            valid = (array >= 0) & (array < self._num_events)
-            valid = valid & (array == np.floor(array)) if value.is_floating_point() else valid
-            self._require(valid, "the value", value, f"whole numbers from 0 to {self._num_events - 1}")
+            rule = f"whole numbers from 0 to {self._num_events - 1}"
+            self._require(_is_a_choice, (value, self._num_events), "the value", value, rule)
         logits, index = self.logits, value.long().unsqueeze(-1)
         if value.shape != self._batch_shape:
             logits, index = broadcast_tensors(logits, index)
@@ -84,5 +91,5 @@ class Categorical(Distribution):
         return logits.gather(-1, index).squeeze(-1)
 
     def entropy(self) -> Tensor:
-        lowest = float(np.finfo(self.logits._array.dtype).min)  # an impossible choice must add 0, not 0 * -inf
+        lowest = float(np.finfo(self.logits.dtype.numpy).min)  # an impossible choice must add 0, not 0 * -inf
         return -(self.probs * self.logits.clamp(min=lowest)).sum(-1)

@@ -2,14 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 from microtorch.arrays import Array
 from microtorch.arrays.shapes import Size
+from microtorch.extensions.declaring import array_of
+from microtorch.extensions.events import event
 from microtorch.extensions.grad_mode import no_grad
 from microtorch.tensors import Tensor
 
 SCALAR = Size()
+
+
+@event
+def _check(test: Callable[..., Array], args: tuple[Any, ...], need: str, shown: Tensor) -> None:
+    if not test(*map(array_of, args)).all():  # on arrays, as there is nothing to record
+        raise ValueError(f"{need}, but found invalid values:\n{shown}")
 
 
 class Distribution:
@@ -70,10 +79,9 @@ class Distribution:
     def _extended_shape(self, sample_shape: Sequence[int] = SCALAR) -> Size:
         return Size((*sample_shape, *self._batch_shape, *self._event_shape))
 
-    def _require(self, valid: Array, name: str, tensor: Tensor, rule: str) -> None:
-        """Refuse `tensor` unless all of `valid` holds. Checks work on arrays, as there is nothing to record."""
-        if not valid.all():
-            raise ValueError(f"{type(self).__name__} needs {name} to be {rule}, but found invalid values:\n{tensor}")
+    def _require(self, test: Callable[..., Array], args: tuple[Any, ...], name: str, tensor: Tensor, rule: str) -> None:
+        """Refuse `tensor` unless all of `test(*args)` holds."""
+        _check(test, args, f"{type(self).__name__} needs {name} to be {rule}", tensor)
 
     def _require_fit(self, value: Tensor) -> None:
         if not isinstance(value, Tensor):

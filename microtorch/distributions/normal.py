@@ -7,7 +7,7 @@ import numbers
 from collections.abc import Sequence
 from typing import Any
 
-from microtorch.arrays import dtypes
+from microtorch.arrays import Array, dtypes
 from microtorch.distributions.distribution import SCALAR, Distribution
 from microtorch.ops import broadcast_tensors
 from microtorch.random import randn
@@ -15,6 +15,14 @@ from microtorch.tensors import Tensor
 from microtorch.tensors.creation import tensor
 
 _LOG_ROOT_TWO_PI = math.log(2 * math.pi) / 2
+
+
+def _is_a_number(values: Array) -> Array:
+    return values == values
+
+
+def _is_positive(values: Array) -> Array:
+    return values > 0
 
 
 class Normal(Distribution):
@@ -28,8 +36,8 @@ class Normal(Distribution):
         self.loc, self.scale = (loc, scale) if loc.shape == scale.shape else broadcast_tensors(loc, scale)
         super().__init__(self.loc.shape, validate_args=validate_args)
         if self._validate_args:
-            self._require(loc._array == loc._array, "loc", loc, "free of nan")
-            self._require(scale._array > 0, "scale", scale, "positive")
+            self._require(_is_a_number, (loc,), "loc", loc, "free of nan")
+            self._require(_is_positive, (scale,), "scale", scale, "positive")
 
     @property
     def mean(self) -> Tensor:
@@ -66,7 +74,7 @@ class Normal(Distribution):
         """How many standard deviations `value` lies above the mean."""
         if self._validate_args:
             self._require_fit(value)
-            self._require(value._array == value._array, "the value", value, "free of nan")
+            self._require(_is_a_number, (value,), "the value", value, "free of nan")
         return (value - self.loc) / self.scale
 
 

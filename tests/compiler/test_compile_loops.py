@@ -38,6 +38,10 @@ BODIES = {
     " for p in model.parameters(): p -= 0.1 * p.grad; p.grad = None",
     "by hand on .data": f"{FORWARD}; model.zero_grad(); loss.backward()\n"
     "for p in model.parameters(): p.data += -0.1 * p.grad",
+    "distributions": "out = model(x); normal = torch.distributions.Normal(out, out.exp())\n"
+    "choice = torch.distributions.Categorical(logits=torch.cat([out, -out], 1))\n"
+    "(normal.rsample().square() - normal.log_prob(y) - choice.log_prob((y[:, 0] > 0).long())).mean().backward()\n"
+    + UPDATE,
     "custom optimizer": f"{FORWARD}; loss.backward(); custom.step(); custom.zero_grad()",
 }
 

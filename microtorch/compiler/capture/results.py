@@ -63,7 +63,7 @@ class Results:
         self.in_order = list(self.nodes.values())
         for rank, node in enumerate(self.in_order):  # from now on, how long before a tick its lazy copies are made
             node.time = 1 / (rank + 2)  # type: ignore[assignment]
-        self.leaf_numbers = list(self.leaves.values())
+        self.leaf_numbers: set[Any] = {one for node in self.in_order for one in node.parents if isinstance(one, int)}
         del self.nodes, self.leaves
         self.values: dict[int, np.ndarray] = {}  # by slot number, where each value lies; unless that is in an input
         self.simple: list[tuple[int, np.ndarray, Any]] | None = None
@@ -133,7 +133,7 @@ class Results:
         for number, values, model in self.simple or ():
             if (tensor := held[number]) is not None:
                 tensor.__class__ = Tensor
-                tensor._array, tensor._node = values.copy("K"), model and lazy_node(model, graph)
+                tensor._array, tensor._node = values.__copy__(), model and lazy_node(model, graph)
                 tensor._base = tensor._grad = None
 
 

@@ -40,7 +40,7 @@ _MISSES_THAT_EARN = {8**power for power in range(1, 6)}  # a new shortcut
 _ARITHMETIC = {"add", "sub", "rsub", "mul", "true_divide", "scale"}  # a number in these may become an input
 _CUTTING = {"_getitem", "narrow", "select", "view"}  # on plain data, where their bounds are likely to keep changing
 _PLAIN, _FOLLOWED = 1, 2  # the best that there is among some tensors: data, or a part of the training
-_NUMBERS = int, float, np.floating
+_DRAWS, _NUMBERS = {"rand", "randn", "randint"}, (int, float, np.floating)
 _NO_KEYWORDS, _NONES = (type(None), None), repeat(None)
 _EVERY_THREAD = type(this_thread)
 
@@ -92,7 +92,7 @@ class Session:
             return self.follow(function, *self.witness.plain((args, kwargs)))
         # Outside compiled functions, work on plain data is taken to be preparing it.
         is_work = found and self.depth and not issubclass(kind, ViewOp) and name not in _CUTTING
-        if found == _FOLLOWED or is_work or _is_users(kind) or _draws_a_batch(name, args):
+        if found == _FOLLOWED or is_work or _is_users(kind) or (name in _DRAWS and _is_a_batch(args)):
             return self.follow(function, args, kwargs)
         return self.unseen(function, args, kwargs)
 
@@ -427,11 +427,9 @@ class Session:
                     vars(this_thread).setdefault("interceptor", self.interceptor)
 
 
-def _draws_a_batch(name: str, args: Sequence[Any]) -> bool:
-    """Whether a call draws noise or rows for a step. A few numbers are more likely to be for an `if`."""
-    if name not in ("rand", "randn", "randint") or not args:
-        return False
-    sizes = args[-1] if isinstance(args[-1], (tuple, list)) else args
+def _is_a_batch(args: Sequence[Any]) -> bool:
+    """Whether a draw is of noise or rows for a step. A few numbers are more likely to be for an `if`."""
+    sizes = args[-1] if args and isinstance(args[-1], (tuple, list)) else args
     return all(type(size) is int for size in sizes) and math.prod(sizes) >= 16
 
 
