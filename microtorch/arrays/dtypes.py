@@ -145,7 +145,8 @@ def promote_floating(a: Array, b: Array) -> tuple[Array, Array]:
 def require_floating(name: str, array: Array, error: type[Exception] = RuntimeError) -> None:
     """Refuse integers and booleans. Like the other checks here, it takes an array or a tensor."""
     if array.dtype.kind != "f":
-        raise error(f"{name} needs a floating-point tensor, not {array.dtype}: convert it with .float()")
+        kind = str(array.dtype).removeprefix("torch.")
+        raise error(f"{name} needs a floating-point tensor, not {kind}: convert it with .float()")
 
 
 def refuse_bool(name: str, *values: Array | float) -> None:

@@ -2,11 +2,10 @@
 
 import copy
 import random
-import threading
 
 import numpy as np
 import pytest
-from compiling import both_ways
+from compiling import both_ways, in_new_thread
 from hypothesis import settings
 
 import microtorch as torch
@@ -45,8 +44,8 @@ log.append(torch.randn(3) * h.sum())
 log.append(h[h > 0])
 log.append(torch.autograd.grad(out.sum(), first.weight, retain_graph=True))
 log.append(torch.autograd.grad(out.sum(), h, create_graph=True)[0].sum())
-in_thread(lambda: log.append(h.sum().item()))
-in_thread(lambda: x.mul_(0.5))
+in_new_thread(lambda: log.append(h.sum().item()))
+in_new_thread(lambda: x.mul_(0.5))
 h = h * 0.5
 h = h * random.random()
 h = h + torch.rand(5)
@@ -102,11 +101,6 @@ class Doubling(torch.autograd.Function):
         return grad * 2
 
 
-def in_thread(function):
-    (thread := threading.Thread(target=function)).start()
-    thread.join()
-
-
 def program(rng):
     """The source of each round: a few habits that every round has, and now and then something else."""
     usual = list(STEP)
@@ -137,7 +131,12 @@ def test_it_gives_what_eager_gives(seed, way):
         scope = {"torch": torch, "nn": nn, "F": nn.functional, "random": random, "copy": copy, **layers}
         scope |= {"optimizer": make(layers.parameters(), 0.02), "drop": nn.Dropout(0.2), "weight": 1.0, "log": []}
         scope |= {"labels": torch.randint(3, (6,)), "batch": np.random.rand(6, 4).astype(np.float32), "kept": []}
-        scope |= {"uses_numpy": seed % 3 == 0, "total": torch.zeros(()), "in_thread": in_thread, "Doubling": Doubling}
+        scope |= {
+            "uses_numpy": seed % 3 == 0,
+            "total": torch.zeros(()),
+            "in_new_thread": in_new_thread,
+            "Doubling": Doubling,
+        }
         scope |= {name: torch.ones(shape, requires_grad=True) for name, shape in [("h", (6, 5)), ("out", (6, 3))]}
         scope |= {"loss": torch.ones((), requires_grad=True)}
         if way == "module":
