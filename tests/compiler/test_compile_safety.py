@@ -2,10 +2,10 @@
 
 import copy
 import dataclasses
+import gc
 import itertools
 import math
 import random
-import signal
 import subprocess
 import sys
 import threading
@@ -15,7 +15,7 @@ import warnings
 
 import numpy as np
 import pytest
-from compiling import both_ways
+from compiling import both_ways, in_new_thread
 
 import microtorch as torch
 import microtorch.nn.functional as F
@@ -379,31 +379,40 @@ def test_a_long_wait_says_why_on_a_terminal_alone(monkeypatch, capsys):
         assert capsys.readouterr().err.count("compiling") == is_terminal
 
 
-@pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="no timer signals")
-def test_a_signal_is_never_swallowed_and_leaves_later_calls_right():
-    def interrupt(*_):
-        raised.append(1)
-        raise KeyboardInterrupt
+def interrupted(function, after):
+    """Call `function` until, at the given call or return, it is interrupted as a signal's handler would."""
 
-    layer, raised, caught = nn.Linear(3, 3), [], 0
-    step, before = (
-        torch.compile(torch.no_grad()(lambda x: layer(x).tanh().sum())),
-        signal.signal(signal.SIGALRM, interrupt),
-    )
-    try:
+    def profile(frame, event, argument):
+        if event in ("call", "c_return") and next(count) == after:
+            raise KeyboardInterrupt
+
+    count = itertools.count()
+    with pytest.raises(KeyboardInterrupt), torch.enable_grad():
+        sys.setprofile(profile)
+        try:
+            for _ in range(after + 1):
+                function()
+        finally:
+            sys.setprofile(None)
+
+
+def test_an_interruption_anywhere_gets_through_and_leaves_later_calls_right():
+    layer = nn.Linear(3, 3)
+
+    def check(after):
+        step = torch.compile(torch.no_grad()(lambda x: layer(x).tanh().sum()))
         [step(torch.ones(3)) for _ in range(5)]
-        for delay in np.linspace(1e-6, 1e-4, 300):
-            with torch.enable_grad():
-                try:
-                    signal.setitimer(signal.ITIMER_REAL, delay)
-                    while len(raised) == caught:
-                        step(torch.ones(3))
-                except KeyboardInterrupt:
-                    caught += 1
-            torch.testing.assert_close(step(x := torch.rand(3)), layer(x).tanh().sum().detach())
+        interrupted(lambda: step(x), after)
+        for other in torch.rand(4, 3):
+            torch.testing.assert_close(step(other), layer(other).tanh().sum().detach())
+
+    x = torch.ones(3)
+    gc.disable()  # a collection could run other code, in which an exception is ignored
+    try:
+        for after in range(100):
+            in_new_thread(lambda after=after: check(after))
     finally:
-        signal.signal(signal.SIGALRM, before)
-    assert caught == len(raised) == 300
+        gc.enable()
 
 
 def test_the_compiled_twister_is_numpys():
