@@ -4,6 +4,7 @@
     any other tensor     (INPUT, number, shape, strides, dtype, whether it is a leaf that requires a gradient, reach)
     a NumPy array        (ARRAY, number, shape, strides, dtype)
     a container          (ITEMS, its type, a description of each item)
+    a float zero         (ZERO, itself, its repr)
     anything else        (its type, itself)
 
 The numbers count the path's inputs, in the order in which the program first used them.

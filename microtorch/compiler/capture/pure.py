@@ -186,9 +186,10 @@ class _Replay(Writer):
         for place in self.places:
             if isinstance(place, Event):
                 for number, (draw, count) in enumerate(place.draws, place.first_draw):
-                    if place.length < last_check and (generator := name(draw.__self__)) and draw.__self__ not in undo:  # type: ignore[attr-defined]
-                        self.body.append(f"undo{len(undo)} = {generator}._bookmark()")
-                        undo.append(draw.__self__)  # type: ignore[attr-defined]
+                    generator = draw.__self__  # type: ignore[attr-defined]
+                    if place.length < last_check and generator not in undo:
+                        self.body.append(f"undo{len(undo)} = {name(generator)}._bookmark()")
+                        undo.append(generator)
                     self.body.append(f"arrays[{number}] = {self.drawing(draw, count)}")
                 continue
             undoing = "".join(f"undo{at}(); " for at in reversed(range(len(undo))))
@@ -240,7 +241,7 @@ class _Replay(Writer):
             if results.simple is not None:
                 values, model = next((values, model) for at, values, model in results.simple if at == number)
                 if len(self.made) == 1:
-                    leaves = {at: self.inputs.sources[at][2] for at in self.inputs.leaves}
+                    leaves = {at: self.inputs.sources[at][2] for at in results.leaf_numbers}
                     self.body.append(f"graph = {name(leaves)}.copy(); graph['now'] = {name(tick)}()")
                 node = model and f"{name(lazy_node)}({name(model)}, graph)"
                 self.body.append(f"t{number} = wrap({name(values)}.copy('K'), {node})")

@@ -51,33 +51,33 @@ class Results:
     def __init__(self, held: dict[int, Any], inputs: dict[int, Any]) -> None:
         """`held` are the tensors that the program holds, by slot number; `inputs` are those of the path."""
         self.inputs = {id(tensor): number for number, tensor in inputs.items()}
-        self.leaves = {tensor._node: number for number, tensor in inputs.items() if tensor._node is not None}
+        leaves = {tensor._node: number for number, tensor in inputs.items() if tensor._node is not None}
         self.slots = {number: id(tensor) for number, tensor in held.items()}
-        self.nodes = self._copied_graph([tensor._current_node() for tensor in held.values()])
+        nodes = self._copied_graph([tensor._current_node() for tensor in held.values()], leaves)
         self.tensors: dict[int, _Tensor] = {}
         for tensor in held.values():
             base = views.base_of(tensor)
             for one in (tensor,) if id(base) in self.inputs else (tensor, base):
-                node = self.leaves.get(one._node, self.nodes.get(one._node))
+                node = leaves.get(one._node, nodes.get(one._node))
                 self.tensors[id(one)] = _Tensor(_place(one._array), node, None if one is base else id(base))
-        self.in_order = list(self.nodes.values())
+        self.in_order = list(nodes.values())
         for rank, node in enumerate(self.in_order):  # from now on, how long before a tick its lazy copies are made
             node.time = 1 / (rank + 2)  # type: ignore[assignment]
         self.leaf_numbers: set[Any] = {one for node in self.in_order for one in node.parents if isinstance(one, int)}
-        del self.nodes, self.leaves
         self.values: dict[int, np.ndarray] = {}  # by slot number, where each value lies; unless that is in an input
         self.simple: list[tuple[int, np.ndarray, Any]] | None = None
 
-    def _copied_graph(self, roots: list[Node | None]) -> dict[Any, Node]:
+    @staticmethod
+    def _copied_graph(roots: list[Node | None], leaves: dict[Any, int]) -> dict[Any, Node]:
         copies: dict[Any, Node] = {}
         for node in graph_behind([node for node in roots if node is not None]):
-            if node in self.leaves:
+            if node in leaves:
                 continue
             saved = node.saved
             if saved is not None and isinstance(node.op, JointOp) and node.op.saves_values:
                 saved = [*saved[:-1], (None, saved[-1][1])]  # its backward function holds tracers, and is made anew
             saved = _mapped(saved, Tracer, lambda one, node=node: _place(one, versions.changed_since(node, one)))  # type: ignore[misc]
-            parents: Any = [self.leaves.get(parent, copies.get(parent)) for parent in node.parents]
+            parents: Any = [leaves.get(parent, copies.get(parent)) for parent in node.parents]
             copies[node] = Node(node.op, parents, saved, node)
         return copies
 

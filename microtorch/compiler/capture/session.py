@@ -40,8 +40,10 @@ _MISSES_THAT_EARN = {8**power for power in range(1, 6)}  # a new shortcut
 _ARITHMETIC = {"add", "sub", "rsub", "mul", "true_divide", "scale"}  # a number in these may become an input
 _CUTTING = {"_getitem", "narrow", "select", "view"}  # on plain data, where their bounds are likely to keep changing
 _PLAIN, _FOLLOWED = 1, 2  # the best that there is among some tensors: data, or a part of the training
-_DRAWS, _NUMBERS = {"rand", "randn", "randint"}, (int, float, np.floating)
-_NO_KEYWORDS, _NONES = (type(None), None), repeat(None)
+_DRAWS = {"rand", "randn", "randint"}
+_NUMBERS = int, float, np.floating
+_NO_KEYWORDS = type(None), None  # the description of None
+_NONES = repeat(None)
 _EVERY_THREAD = type(this_thread)
 
 
@@ -86,10 +88,10 @@ class Session:
             return self.backward(*args)
         if function is optimizers.update:
             return self.step(*args)
-        kind, found = type(function), self.found_in((*args, *kwargs.values()) if kwargs else args)
-        name = getattr(function, "__name__", "")
         if self.witness is not None:
             return self.follow(function, *self.witness.plain((args, kwargs)))
+        kind, found = type(function), self.found_in((*args, *kwargs.values()) if kwargs else args)
+        name = getattr(function, "__name__", "")
         # Outside compiled functions, work on plain data is taken to be preparing it.
         is_work = found and self.depth and not issubclass(kind, ViewOp) and name not in _CUTTING
         if found == _FOLLOWED or is_work or _is_users(kind) or (name in _DRAWS and _is_a_batch(args)):
