@@ -8,11 +8,11 @@ NumPy keeps that setting in a context variable. Entering a copy of a prepared co
 import contextvars
 from typing import Any
 
-import numpy as np
+from numpy import asarray, generic, seterr
 
 _is_on = contextvars.ContextVar("array_mode", default=False)
 _prepared = contextvars.Context()
-_prepared.run(np.seterr, all="ignore")
+_prepared.run(seterr, all="ignore")
 _prepared.run(_is_on.set, True)
 
 array_mode = _prepared.copy  # use as array_mode().run(function, *arguments)
@@ -21,4 +21,4 @@ in_array_mode = _is_on.get
 
 def as_array(value: Any) -> Any:
     """`value`, with a NumPy scalar made into a 0-d array. A scalar could not be changed in place."""
-    return np.asarray(value) if isinstance(value, np.generic) else value
+    return asarray(value) if isinstance(value, generic) else value

@@ -9,18 +9,19 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from numpy import ndarray
 
 from microtorch.arrays import Array, Shape, devices, dtypes
 
 _WIDE_ROW = 512  # adding one such row in a Python loop beats indexing each of its elements
-_LARGEST_CACHED = 2**14
+_FEW, _LARGEST_CACHED = 256, 2**14  # elements
 _ONES = {np.dtype(kind): kind(1) for kind in (np.float16, np.float32, np.float64)}
 _SAME_SIZE_INT: dict[int, np.dtype] = {2: np.dtype("int16"), 4: np.dtype("int32"), 8: np.dtype("int64")}
 
 
 def largest(array: Array, axes: Shape) -> Array:
     """The maximum over `axes`, which stay as dimensions of size 1."""
-    if type(array) is np.ndarray and axes == (array.ndim - 1,) and 0 < array.shape[-1] <= 64 <= array.size // 4:
+    if type(array) is ndarray and axes == (array.ndim - 1,) and 0 < array.shape[-1] <= 64 <= array.size // 4:
         # NumPy restarts its loop for each short row. Transposed, the loop runs across all of them.
         rows = array.reshape(-1, array.shape[-1])
         columns = transpose_into(np.empty(rows.shape[::-1], rows.dtype), rows)
@@ -30,7 +31,7 @@ def largest(array: Array, axes: Shape) -> Array:
 
 def transpose_into(out: Array, matrix: Array) -> Array:
     """`out[...] = matrix.T`. A tall matrix is copied in strips that fit the CPU's nearest cache."""
-    strip = max(32, 2**13 // max(matrix.shape[1], 1)) if type(matrix) is np.ndarray else len(matrix) or 1
+    strip = max(32, 2**13 // max(matrix.shape[1], 1)) if type(matrix) is ndarray else len(matrix) or 1
     for start in range(0, len(matrix), strip):
         out[:, start : start + strip] = matrix[start : start + strip].T
     return out
@@ -49,7 +50,7 @@ def _against_number(ufunc: np.ufunc) -> Callable[[Array, float], Array]:
     """`ufunc(array, number)`, for a ufunc that NumPy vectorises only between two arrays."""
 
     def apply(array: Array, number: float) -> Array:
-        if type(array) is not np.ndarray or type(number) not in (int, float) or not array.flags.c_contiguous:
+        if type(array) is not ndarray or type(number) not in (int, float) or not array.flags.c_contiguous:
             return ufunc(array, number)
         if array.size <= _LARGEST_CACHED:
             return ufunc(array, _filled(array.shape, number, array.dtype))
@@ -65,11 +66,13 @@ _filled = functools.lru_cache(maxsize=64)(np.full)
 
 def number_for(array: Array, number: float) -> Array:
     """`number`, to combine with the floating-point `array`. A Python number would double a small op's time."""
-    return _filled((), number, array.dtype) if type(array) is np.ndarray else number
+    return _filled((), number, array.dtype) if type(array) is ndarray else number
 
 
 def multiply(a: Array, b: Array) -> Array:
     """`a * b`, in PyTorch's dtype."""
+    if type(a) is type(b) is ndarray and a.dtype is b.dtype and a.itemsize != 2:
+        return a * b
     left, right = dtypes.promote(a, b)
     product = left * right
     return product if product.itemsize != 2 else _with_exact_factor(operator.mul, a, b, product)
@@ -144,21 +147,22 @@ def stretched(array: Array, shape: Shape) -> Array:
 
 def writeable_like(view: Array, source: Array) -> Array:
     """`view`, without the read-only flag that NumPy puts on broadcasts and diagonals."""
-    if type(view) is np.ndarray and source.flags.writeable:
+    if type(view) is ndarray and source.flags.writeable:
         view.flags.writeable = True
     return view
 
 
 def full(like: Array, shape: Shape, value: Any, dtype: np.dtype | None = None) -> Array:
     """A new array of `shape`, with the device and dtype of `like`, filled with a number or a smaller array."""
-    result = devices.library_of(like).empty(shape, like.dtype if dtype is None else dtype)
+    library = np if type(like) is ndarray else devices.library_of(like)
+    result = library.empty(shape, like.dtype if dtype is None else dtype)
     result[...] = value
     return result
 
 
 def one_like(array: Array) -> Array:
     """A 1 shaped like the one-element `array`. Where it can be, it is a NumPy scalar, which is quicker to use."""
-    return _ONES[array.dtype] if type(array) is np.ndarray and not array.ndim else full(array, array.shape, 1)
+    return _ONES[array.dtype] if type(array) is ndarray and not array.ndim else full(array, array.shape, 1)
 
 
 def contiguous(array: Array) -> Array:
@@ -169,13 +173,14 @@ def contiguous(array: Array) -> Array:
 def zero_unless(array: Array, keep: Array) -> Array:
     """`array` where `keep` holds and exactly 0 elsewhere.
 
-    `array * keep` would turn inf into nan, and `np.where` is several times slower. Multiplying the bits is neither.
+    `array * keep` would turn inf into nan, and `np.where` is slow for more than a few. Multiplying the bits is neither.
     """
     if type(keep) is bool:
         return full(array, array.shape, array if keep else 0)
-    if type(array) is np.ndarray and array.dtype.kind == "f":
-        return (array.view(_SAME_SIZE_INT[array.itemsize]) * keep).view(array.dtype)
-    return np.where(keep, array, array.dtype.type(0))
+    if type(array) is ndarray and array.size > _FEW and array.dtype.kind == "f":
+        bits = _SAME_SIZE_INT[array.itemsize]
+        return (array.view(bits) * (keep.astype(bits) if keep.size < _LARGEST_CACHED else keep)).view(array.dtype)
+    return np.where(keep, array, _filled((), 0, array.dtype) if type(array) is ndarray else array.dtype.type(0))
 
 
 def flat_positions(index: tuple[Array, ...], shape: Shape) -> Array:
@@ -194,7 +199,7 @@ def add_at(array: Array, index: tuple[Any, ...], values: Array) -> None:
     elif array.dtype == np.float16:  # whose total would stop growing at 2048 times a term
         add_at(wide := array.astype(np.float32), index, values.astype(np.float32))
         array[...] = wide
-    elif type(array) is np.ndarray and len(arrays) == len(index) and array.flags.c_contiguous and array.size:
+    elif type(array) is ndarray and len(arrays) == len(index) and array.flags.c_contiguous and array.size:
         places, width = flat_positions(index, array.shape), math.prod(array.shape[len(index) :])
         if width >= _WIDE_ROW:
             rows = array.reshape(-1, width)

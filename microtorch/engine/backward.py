@@ -70,10 +70,11 @@ class BackwardPass:
             grad = sums.sum_to(grad, node.shape)
         if grad.dtype != node.dtype:
             grad = grad.astype(node.dtype)
-        if node in self.grads:
-            self.grads[node] = self.grads[node] + grad  # never `+=`: the rule of `a + b` gives one array to both
+        grads = self.grads
+        if node in grads:
+            grads[node] = grads[node] + grad  # never `+=`: the rule of `a + b` gives one array to both
         else:
-            self.grads[node] = grad
+            grads[node] = grad
             if node.op is not None:
                 heappush(self.waiting, (-node.time, node))
 

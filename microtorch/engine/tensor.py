@@ -62,11 +62,12 @@ class TensorBase:
 
 
 result_type: Any = TensorBase  # seam: the class of the tensors that ops return
+_blank = object.__new__
 
 
 def wrap(array: Array, node: Node | None = None, cls: Any = None) -> Any:
     """A tensor around `array`, with no copy and no checks."""
-    tensor = object.__new__(cls or result_type)
+    tensor = _blank(cls or result_type)
     tensor._array = array
     tensor._node = node
     tensor._grad = tensor._base = None

@@ -11,7 +11,7 @@ from typing import Any
 
 from microtorch.arrays import Array
 from microtorch.arrays.array_mode import as_array
-from microtorch.engine.backward import Seeds
+from microtorch.engine.backward import BackwardPass, Seeds
 from microtorch.engine.graph import Node
 from microtorch.engine.tensor import TensorBase, wrap
 from microtorch.extensions import adjoints
@@ -19,19 +19,20 @@ from microtorch.extensions.grad_mode import enable_grad
 from microtorch.extensions.pruning import PrunedPass
 from microtorch.extensions.sparse import SparseGradient
 
+_RECORDING = enable_grad()
+
 
 class RecordedPass(PrunedPass):
     """A backward pass whose gradients are tensors. It changes nothing in place."""
 
-    @enable_grad()
     def gradients(self, seeds: Seeds) -> dict[Node, Array]:
-        self.walk_and_finish(
-            [(node, grad if isinstance(grad, TensorBase) else wrap(as_array(grad))) for node, grad in seeds]
-        )
+        seeds = [(node, grad if isinstance(grad, TensorBase) else wrap(as_array(grad))) for node, grad in seeds]
+        with _RECORDING:
+            self.walk_and_finish(seeds)
         return self.grads
 
     def saved(self, node: Node) -> Sequence[Any]:
-        return with_history(super().saved(node), [*node.parents, node])  # the arguments, and then the result
+        return with_history(BackwardPass.saved(self, node), [*node.parents, node])  # the arguments, and then the result
 
     def accumulate(self, node: Node, grad: Array) -> None:
         if type(grad) is SparseGradient:
@@ -48,7 +49,7 @@ class RecordedPass(PrunedPass):
             if node.op is not None:
                 heappush(self.waiting, (-node.time, node))
 
-    @enable_grad()
+    @_RECORDING
     def store(self, tensor: TensorBase, grad: Array) -> None:
         tensor._grad = grad.clone() if tensor._grad is None else tensor._grad + grad
 

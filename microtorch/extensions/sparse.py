@@ -55,7 +55,7 @@ class Accumulator:
     __radd__ = __add__
 
 
-LAZY = (SparseGradient, Accumulator)
+LAZY = frozenset([SparseGradient, Accumulator])
 
 
 def dense(grad: Any) -> Array:

@@ -27,9 +27,9 @@ class ViewOp(Op):
     """An op whose result may show the memory of an argument. If it does, the result notes its base."""
 
     def record(self, args: Sequence[Any], values: list[Any], parents: Parents, out: Any) -> Any:
-        result = super().record(args, values, parents, out)
+        result = Op.record(self, args, values, parents, out)
         for source, array, parent in zip(args, values, parents):
-            if isinstance(source, TensorBase) and memory.shared(out, array):
+            if isinstance(source, TensorBase) and (out.base is array or memory.shared(out, array)):
                 if parent is None or this_thread.recording:
                     result._base = base_of(source)
                 else:

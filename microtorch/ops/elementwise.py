@@ -37,7 +37,10 @@ def tanh(input: Array) -> Array:
 
 # A rule may be an op itself. Networks that are differentiated twice mostly use tanh, and this gives them one node
 # where the formula would give three.
-@op(incoming=lambda grad, y: _tanh_backward(grad, y), y=lambda grad, incoming, y: -2 * grad * incoming * y)
+@op(
+    incoming=lambda grad, y: _tanh_backward(grad, y),
+    y=lambda grad, incoming, y: grad * incoming * (y * kernels.number_for(y, -2)),
+)
 def _tanh_backward(incoming: Array, y: Array) -> Array:
     return incoming * (kernels.number_for(y, 1) - y * y)
 

@@ -51,12 +51,14 @@ def matmul(input: Array, other: Array) -> Array:
     if input.dtype is not other.dtype or input.dtype.kind == "b":
         dtypes.require_same("matmul", input, other)
         dtypes.refuse_bool("matmul", input)
-    return kernels.matmul(input, other)
+    return input.dot(other) if input.ndim == other.ndim == 2 else kernels.matmul(input, other)
 
 
 def product(a: Array, b: Array) -> Array:
     """`a @ b`, for rules. Their operands are known to fit, so plain arrays go straight to the kernel."""
-    return kernels.matmul(a, b) if type(a) is ndarray else matmul(a, b)
+    if type(a) is not ndarray:
+        return matmul(a, b)
+    return a.dot(b) if a.ndim == b.ndim == 2 else kernels.matmul(a, b)
 
 
 def outer_sum(a: Array, b: Array) -> Array:

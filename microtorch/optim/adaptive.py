@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from microtorch.arrays import Array
+from microtorch.arrays.kernels import number_for
 from microtorch.extensions.inplace import edit
 from microtorch.optim.optimizer import Group, Optimizer, Params, fill_in, learning_rate, require_nonnegative
 from microtorch.optim.packing import Pack, packs_of
@@ -84,8 +85,8 @@ class _Adaptive(Optimizer):
 
 def _blend(average: Array, value: Array, keep: float) -> Array:
     """average = keep * average + (1 - keep) * value, in place."""
-    average *= keep
-    average += (1 - keep) * value
+    average *= number_for(average, keep)
+    average += number_for(average, 1 - keep) * value
     return average
 
 

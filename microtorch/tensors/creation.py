@@ -197,7 +197,7 @@ def full_like(
 ) -> Tensor:
     """`full`, with the shape, dtype and device of `input`."""
     if dtype is None and device is None and type(fill_value) is int and fill_value in (0, 1) and is_tensor(input):
-        return leaf(kernels.full(input._array, input.shape, fill_value), None, requires_grad)  # always fits
+        return leaf(kernels.full(input._array, input._array.shape, fill_value), None, requires_grad)  # always fits
     options = like(input, dtype, device, requires_grad)
     return full(input.shape, fill_value, **options)
 

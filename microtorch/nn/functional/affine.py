@@ -38,7 +38,7 @@ def linear(input: Array, weight: Array, bias: Array = None) -> Array:
         )
     out = input.dot(weight.T) if input.ndim == 2 else kernels.matmul(input, weight.T)
     if bias is not None:
-        out += bias
+        out += bias if bias.shape != (1,) else bias[0, ...]  # NumPy adds a 0-d array without broadcasting
     return out
 
 

@@ -55,7 +55,8 @@ def _squared_error_gradient(grad: Array, input: Array, target: Array, reduction:
     target=lambda grad, input, target, reduction: _squared_error_gradient(grad, target, input, reduction),
 )
 def _mse_loss(input: Array, target: Array, reduction: str) -> Array:
-    input, target = dtypes.promote(input, target)
+    if input.dtype is not target.dtype:
+        input, target = dtypes.promote(input, target)
     error = input - target
     if reduction == "none":
         return error * error
@@ -176,7 +177,8 @@ def _binary_cross_entropy_with_logits(
     input: Array, target: Array, weight: Array, pos_weight: Array, reduction: str
 ) -> Array:
     # log(1 - sigmoid(x)) = log(sigmoid(x)) - x, so one logsigmoid serves both classes.
-    losses = (1 - target) * input - _weighted(logsigmoid(input), _both_classes(target, pos_weight))
+    negatives = kernels.number_for(target, 1) - target
+    losses = negatives * input - _weighted(logsigmoid(input), _both_classes(target, pos_weight))
     return reduced(_weighted(losses, weight), reduction)
 
 
