@@ -10,10 +10,12 @@ import hypothesis
 import pytest
 
 import microtorch
+from microtorch.arrays import threads
 
 # Tests run in several processes at once, and BLAS or OpenMP threads would spin waiting for busy cores.
 os.environ["OPENBLAS_NUM_THREADS"] = os.environ["OMP_NUM_THREADS"] = "1"
 microtorch.set_num_threads(1)
+threads.CORES = max(threads.CORES, 3)  # for `many_threads`
 os.environ["MICROTORCH_CACHE_DIR"] = str(Path(__file__).parent.parent / ".pytest_cache" / "kernels")
 
 _ASK_CUPY = "import cupy, sys; sys.exit(not cupy.cuda.is_available())"
@@ -62,3 +64,19 @@ def _same_start():
     yield
     assert microtorch.is_grad_enabled()
     assert microtorch.get_default_dtype() is microtorch.float32
+
+
+@pytest.fixture
+def many_threads(monkeypatch):
+    """Three threads, on any machine, and for work of any size."""
+    from microtorch.arrays import pieces, products
+    from microtorch.compiler.codegen import sharing
+
+    monkeypatch.setattr(pieces, "PIECE", 4)
+    monkeypatch.setattr(products, "FEW", 8)
+    monkeypatch.setattr(products, "_WORTH_A_THREAD", 8)
+    monkeypatch.setattr(sharing, "_WORK_OF_A_PIECE", 8)
+    monkeypatch.setattr(sharing, "_SHORTEST_RUN", 2)
+    microtorch.set_num_threads(3)
+    yield
+    microtorch.set_num_threads(1)

@@ -37,15 +37,6 @@ def transpose_into(out: Array, matrix: Array) -> Array:
     return out
 
 
-def matmul(a: Array, b: Array) -> Array:
-    """`a @ b`. `dot` is quicker to call, and one large product is quicker than a stack of small ones."""
-    if b.ndim > 2:  # BLAS is quickest on a stack of small matrices when their rows lie together
-        return contiguous(a @ (b if b.strides[-1] == b.itemsize or b.shape[-2] * b.shape[-1] > 2**14 else b.copy()))
-    if a.ndim <= 2:
-        return a.dot(b)
-    return a.reshape(math.prod(a.shape[:-1]), a.shape[-1]).dot(b).reshape(a.shape[:-1] + b.shape[1:])
-
-
 def _against_number(ufunc: np.ufunc) -> Callable[[Array, float], Array]:
     """`ufunc(array, number)`, for a ufunc that NumPy vectorises only between two arrays."""
 
@@ -54,8 +45,11 @@ def _against_number(ufunc: np.ufunc) -> Callable[[Array, float], Array]:
             return ufunc(array, number)
         if array.size <= _LARGEST_CACHED:
             return ufunc(array, _filled(array.shape, number, array.dtype))
-        result = np.full(array.shape, number, array.dtype)
-        return ufunc(array, result, out=result)
+        result, row = np.empty_like(array), _filled((_LARGEST_CACHED,), number, array.dtype)
+        source, target, rest = array.reshape(-1), result.reshape(-1), array.size % len(row)
+        ufunc(source[:rest], row[:rest], out=target[:rest])
+        ufunc(source[rest:].reshape(-1, len(row)), row, out=target[rest:].reshape(-1, len(row)))
+        return result
 
     return apply
 

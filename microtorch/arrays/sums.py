@@ -12,7 +12,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from microtorch.arrays import Array, Shape, kernels, shapes
+from microtorch.arrays import Array, Shape, kernels, products, shapes
 
 _RUN = 32  # the terms that one fold adds up
 _LONGEST_UNFOLDED = 128
@@ -55,6 +55,25 @@ def sum_of_squares(array: Array) -> Array:
     """The sum of the squares of all elements."""
     vector = array.ravel()
     return vector.dot(vector) if vector.size <= _LONGEST_DOT else total(vector * vector, (0,))
+
+
+def dot(a: Array, b: Array, axes: Shape) -> Array:
+    """The sum of `a * b` over sorted `axes`, which stay as dimensions of size 1. Large products are never stored."""
+    inner = _innermost(a, axes) if a.size >= _LONGEST_DOT and a.dtype in _BLAS_FLOATS else ()
+    if not inner or a.shape != b.shape or not b.flags.c_contiguous:
+        return total(a * b, axes, True)
+    length = shapes.count(a.shape, inner)
+    sums = np.vecdot(a.reshape(-1, length), b.reshape(-1, length)).reshape(shapes.kept(a.shape, inner))
+    return sums if inner == axes else total(sums, axes[: -len(inner)], True)
+
+
+def _innermost(array: Array, axes: Shape) -> Shape:
+    """The last of `axes`, if they make runs of neighbours that suit one vectorised sum each."""
+    first = array.ndim
+    while first - 1 in axes and math.prod(array.shape[first - 1 :]) <= _LONGEST_DOT:
+        first -= 1
+    is_worth_it = array.flags.c_contiguous and math.prod(array.shape[first:]) >= 2 * _LANES
+    return tuple(range(first, array.ndim)) if is_worth_it else ()
 
 
 @functools.lru_cache(maxsize=1024)
@@ -108,13 +127,15 @@ def _quickest(shape: Shape, dtype: np.dtype, axes: Shape, result: Shape) -> Call
     ones, is_short = np.ones(length, dtype), length <= _LONGEST_UNFOLDED
     outer, inner = (before,) if before != 1 else (), (after,) if after != 1 or (result and before == 1) else ()
     matrix = (*outer, length, *inner)
+    is_large = math.prod(shape) >= products.FEW
+    dot, matmul = (products.dot, products.matmul) if is_large else (np.ndarray.dot, np.matmul)
     reshapes_input, reshapes_result = shape != matrix, result != outer + inner
 
     def by_blas(array: Array) -> Array:
         if type(array) is not np.ndarray or not (is_short or array.flags.c_contiguous):
             return in_any_layout(array)
         array = array.reshape(matrix) if reshapes_input else array
-        sums = ones.dot(array) if not outer else ones @ array if inner else array.dot(ones)
+        sums = dot(ones, array) if not outer else matmul(ones, array) if inner else dot(array, ones)
         return sums.reshape(result) if reshapes_result else sums
 
     return by_blas
@@ -132,6 +153,8 @@ def _in_any_layout(axes: Shape, result: Shape, array: Array) -> Array:
 
 def _shortened(array: Array, axes: Shape, accumulator: np.dtype) -> Array:
     """An array with the same sum over `axes`, and few enough terms to add them one after another."""
+    if inner := _innermost(array, axes):
+        array = array.sum(inner, accumulator, keepdims=True)
     while (terms := shapes.count(array.shape, axes)) > _LONGEST_UNFOLDED:
         long_axes = [axis for axis in axes if array.shape[axis] > 1]
         axis = max(long_axes, key=lambda axis: array.strides[axis])  # the outermost leaves NumPy the longest loops

@@ -16,10 +16,11 @@ from microtorch.arrays import Array, devices, dtypes, memory, pending, shapes
 from microtorch.engine import versions
 from microtorch.engine.graph import Node, this_thread, tick
 from microtorch.engine.op import Op, Parents, Shares, apply
-from microtorch.engine.tensor import TensorBase, wrap
+from microtorch.engine.tensor import TensorBase
 from microtorch.extensions import adjoints, views
 from microtorch.extensions.events import event
 from microtorch.extensions.grad_mode import enable_grad
+from microtorch.extensions.joint import JointOp
 from microtorch.extensions.sparse import LAZY, Accumulator, Index, dense, take
 
 if TYPE_CHECKING:
@@ -141,20 +142,27 @@ def _overwrite(target: Tensor, function: Callable[..., Tensor], args: Any, kwarg
 
 @event
 def _update_and_record(target: Tensor, function: Callable[..., Tensor], args: Any, kwargs: Any) -> Tensor:
-    def before(arg: Any) -> Any:
-        # The rules may need the values that we are about to overwrite.
-        if isinstance(arg, TensorBase) and memory.shared(arg._array, target._array):
-            return wrap(arg._array.copy(), arg._current_node())
-        return arg
-
     _refuse_leaf(target)
     started = tick()
-    result = function(before(target), *map(before, args), **{key: before(arg) for key, arg in kwargs.items()})
-    result = _checked(result, target)
+    result = _checked(function(target, *args, **kwargs), target)
     node = result._node
+    _rescue(node, started, target._array)
     is_fresh = node is not None and node.time > started and node.dtype == target._array.dtype
     apply(_TAKE_OVER if is_fresh and views.base_of(target) is target else WRITE, (target, EVERYTHING, result))
     return target
+
+
+def _rescue(node: Node | None, started: int, doomed: Array) -> None:
+    """Give the nodes made since `started` copies of what they saved of the memory that is about to be overwritten."""
+    if node is None or node.time < started:
+        return
+    shares = [type(value) is type(doomed) and memory.shared(value, doomed) for value in node.saved]
+    if any(shares):
+        node.saved = [value.copy() if is_doomed else value for value, is_doomed in zip(node.saved, shares)]
+        if isinstance(node.op, JointOp):  # its backward function holds the originals, and is made anew
+            node.saved[-1] = None, node.saved[-1][1]
+    for parent in node.parents:
+        _rescue(parent, started, doomed)
 
 
 def _any_requires_grad(*values: Any) -> bool:

@@ -60,7 +60,7 @@ class JointOp(Op):
             like = next(iter(grad.values()))
             zeros = functools.partial(kernels.full, like, value=0) if in_array_mode() else like.new_zeros
             grad = [grad[at] if at in grad else zeros(shape) for at, shape in enumerate(output_shapes)]
-        if backward is None or (self.saves_values and not in_array_mode()):  # compiled code leaves no function
+        if backward is None or (self.saves_values and not in_array_mode()):  # see `inplace._rescue` and the compiler
             backward = self.forward(*saved[:-1])[1]
         return outputs.paired(parents, backward(grad, [parent is not None for parent in parents]))
 

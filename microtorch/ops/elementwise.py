@@ -6,7 +6,7 @@ import math
 
 import numpy as np
 
-from microtorch.arrays import Array, kernels, special
+from microtorch.arrays import Array, kernels, pieces, special
 from microtorch.arrays.dtypes import floating, require_floating
 from microtorch.extensions.declaring import op
 from microtorch.ops.selection import zero_unless
@@ -63,6 +63,10 @@ def relu(input: Array) -> Array:
 # Its zero rule keeps a relu network's gradient connected to the input, so that a second derivative is 0, not an error.
 @op(incoming=lambda grad, y: _relu_backward(grad, y), y=lambda grad: _flat(grad))
 def _relu_backward(incoming: Array, y: Array) -> Array:
+    return _where_active(y, incoming) if y.size < pieces.PIECE else pieces.apply(_where_active, (), y, incoming)
+
+
+def _where_active(y: Array, incoming: Array) -> Array:
     return kernels.zero_unless(incoming, y.astype(bool))
 
 

@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING
 
 from numpy import ndarray
 
-from microtorch.arrays import Array, Shape, dtypes, kernels
+from microtorch.arrays import Array, Shape, dtypes, products, shapes
 from microtorch.engine.graph import Node
 from microtorch.extensions.declaring import composite, op
 from microtorch.ops.conversion import in_float32
-from microtorch.ops.shaping import rows, transpose
+from microtorch.ops.shaping import reorder, rows, transpose
 
 if TYPE_CHECKING:
     from microtorch.tensors import Tensor
@@ -21,9 +21,9 @@ __all__ = ["matmul", "mm", "bmm", "mv", "dot", "outer", "addmm"]
 def _left_gradient(grad: Array, other: Array, input_shape: Shape) -> Array:
     if other.ndim == 1:
         return grad[..., None] * other
-    if len(input_shape) == 1:
-        grad = grad[..., None, :]
-    return product(grad, other.T if other.ndim == 2 else transpose(other, -1, -2))
+    if other.ndim == 2:
+        return product(grad if len(input_shape) > 1 else grad[None], other.T)
+    return _summed_product(grad if len(input_shape) > 1 else grad[..., None, :], transpose(other, -1, -2), input_shape)
 
 
 def _right_gradient(grad: Array, input: Array, input_shape: Shape) -> Array:
@@ -33,7 +33,23 @@ def _right_gradient(grad: Array, input: Array, input_shape: Shape) -> Array:
         return outer_sum(input, grad)
     if input.ndim == 1:
         return input[:, None] * grad[..., None, :]
-    return product(transpose(input, -1, -2), grad)
+    return _summed_product(transpose(input, -1, -2), grad, input_shape)
+
+
+def _summed_product(a: Array, b: Array, input_shape: Shape) -> Array:
+    """`a @ b`, summed over the stack wherever the input was broadcast. Those dimensions join the product's own sum."""
+    dims = max(a.ndim, b.ndim) - 2
+    wanted = ((1,) * dims + tuple(input_shape[:-2]))[-dims:]
+    a, b = (one if one.ndim == dims + 2 else one[(None,) * (dims + 2 - one.ndim)] for one in (a, b))
+    summed = [dim for dim in range(dims) if wanted[dim] == 1 and a.shape[dim] > 1]
+    if not summed:
+        return product(a, b)
+    kept, terms = [dim for dim in range(dims) if dim not in summed], shapes.count(a.shape, (*summed, -1))
+    left = reorder(a, (*kept, dims, *summed, dims + 1)).reshape(*[a.shape[dim] for dim in (*kept, dims)], terms)
+    right = reorder(b, (*kept, *summed, dims, dims + 1)).reshape(*[b.shape[dim] for dim in kept], terms, b.shape[-1])
+    result = product(left, right)
+    stack = iter(result.shape)
+    return result.reshape(*[1 if dim in summed else next(stack) for dim in range(dims)], *result.shape[-2:])
 
 
 def _matmul_name(node: Node) -> str:
@@ -51,21 +67,21 @@ def matmul(input: Array, other: Array) -> Array:
     if input.dtype is not other.dtype or input.dtype.kind == "b":
         dtypes.require_same("matmul", input, other)
         dtypes.refuse_bool("matmul", input)
-    return input.dot(other) if input.ndim == other.ndim == 2 else kernels.matmul(input, other)
+    return products.dot(input, other) if input.ndim == other.ndim == 2 else products.matmul(input, other)
 
 
 def product(a: Array, b: Array) -> Array:
     """`a @ b`, for rules. Their operands are known to fit, so plain arrays go straight to the kernel."""
     if type(a) is not ndarray:
         return matmul(a, b)
-    return a.dot(b) if a.ndim == b.ndim == 2 else kernels.matmul(a, b)
+    return products.dot(a, b) if a.ndim == b.ndim == 2 else products.matmul(a, b)
 
 
 def outer_sum(a: Array, b: Array) -> Array:
     """`a.T @ b` with all leading dimensions as rows: one product that also sums over the batch."""
     if a.ndim != 2:
         a, b = rows(a), rows(b)
-    return a.T.dot(b) if type(a) is ndarray else matmul(a.T, b)
+    return products.dot(a.T, b) if type(a) is ndarray else matmul(a.T, b)
 
 
 @composite

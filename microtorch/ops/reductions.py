@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from microtorch.arrays import Array, Shape, devices, dtypes, kernels, shapes, sums
+from microtorch.arrays import Array, Shape, devices, dtypes, kernels, pieces, shapes, sums
 from microtorch.arrays.shapes import Dims
 from microtorch.extensions.adjoints import spread
 from microtorch.extensions.declaring import array_of, composite, op
@@ -41,6 +41,11 @@ def sum_over(input: Array, axes: Shape, keepdim: bool) -> Array:
 def kept_sum(input: Array, axes: Shape) -> Array:
     """`sum_over`, keeping the dimensions, for use within rules: plain arrays go straight to the kernel."""
     return sums.total(input, axes, True) if type(input) is np.ndarray else sum_over(input, axes, True)
+
+
+def kept_dot(a: Array, b: Array, axes: Shape) -> Array:
+    """`kept_sum(a * b, axes)`."""
+    return sums.dot(a, b, axes) if type(a) is type(b) is np.ndarray else sum_over(a * b, axes, True)
 
 
 @composite
@@ -200,11 +205,23 @@ def logsumexp(input: Tensor, dim: Dims, keepdim: bool = False) -> Tensor:
     return _logsumexp(input, shapes.axes(dim, input.ndim), keepdim)
 
 
+def softmax_gradient(out: Array, grad: Array, axes: Shape) -> Array:
+    """The gradient of the input of a softmax."""
+    return out * (grad - kept_dot(grad, out, axes))
+
+
 @in_float32
-@op(input=lambda grad, axes, out: out * (grad - kept_sum(grad * out, axes)))
+@op(input=lambda grad, axes, out: pieces.apply(softmax_gradient, axes, out, grad, axes))
 def _softmax(input: Array, axes: Shape) -> Array:
+    return pieces.apply(_normalized_exp, axes, input, axes)
+
+
+def _normalized_exp(input: Array, axes: Shape) -> Array:
     weights = np.exp(_shifted("softmax", input, axes))
     return weights / sums.total(weights, axes, True)
+
+
+softmax_over = _softmax  # for rules, which cannot call a composite
 
 
 @composite
@@ -213,10 +230,18 @@ def softmax(input: Tensor, dim: int, dtype: dtypes.dtype | None = None) -> Tenso
     return _softmax(_converted(input, dtype), shapes.axes([dim], input.ndim))
 
 
+def _log_softmax_gradient(out: Array, grad: Array, axes: Shape) -> Array:
+    return grad - exp(out) * kept_sum(grad, axes)
+
+
 @in_float32
-@op("LogSoftmaxBackward0", input=lambda grad, axes, out: grad - exp(out) * kept_sum(grad, axes))
+@op("LogSoftmaxBackward0", input=lambda grad, axes, out: pieces.apply(_log_softmax_gradient, axes, out, grad, axes))
 def log_softmax_over(input: Array, axes: Shape) -> Array:
     """`log_softmax`, for a dimension that has been checked."""
+    return pieces.apply(_less_logsumexp, axes, input, axes)
+
+
+def _less_logsumexp(input: Array, axes: Shape) -> Array:
     shifted = _shifted("log_softmax", input, axes)
     return shifted - np.log(sums.total(np.exp(shifted), axes, True))
 

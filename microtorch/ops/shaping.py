@@ -132,6 +132,9 @@ def _permute(input: Array, dims: Shape) -> Array:
     return input.transpose(dims)
 
 
+reorder = _permute  # for rules, which cannot call a composite
+
+
 @composite
 def permute(input: Tensor, dims: Sequence[int]) -> Tensor:
     """Put the dimensions in the order `dims`."""

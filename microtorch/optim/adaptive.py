@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from microtorch.arrays import Array
+from microtorch.arrays import Array, pieces
 from microtorch.arrays.kernels import number_for
 from microtorch.extensions.inplace import edit
 from microtorch.optim.optimizer import Group, Optimizer, Params, fill_in, learning_rate, require_nonnegative
@@ -48,15 +48,25 @@ class _Adaptive(Optimizer):
             self._mt_update_pack(pack, group)
 
     def _mt_update_pack(self, pack: Pack, group: Group) -> None:
-        grad = -pack.gradients() if group["maximize"] else pack.gradients()
         decay, decoupled = float(group["weight_decay"]), group.get("decoupled_weight_decay")
-        if decay and not decoupled:
-            grad = grad + decay * pack.values()
-        averages = {name: edit(vector) for name, vector in pack.vectors.items()}
-        change = self._mt_change(grad, averages, pack.count_step(), group)
-        if decay and decoupled:
-            change += learning_rate(group) * decay * pack.values()
-        pack.subtract(change)
+        averages, step = list(map(edit, pack.vectors.values())), pack.count_step()
+
+        def change_for(values: Array, grad: Array, *averages: Array) -> Array:
+            grad = -grad if group["maximize"] else grad
+            if decay and not decoupled:
+                grad = grad + decay * values
+            change = self._mt_change(grad, dict(zip(pack.vectors, averages)), step, group)
+            if decay and decoupled:
+                change += learning_rate(group) * decay * values
+            return change
+
+        def update(values: Array, *others: Array) -> None:
+            values -= change_for(values, *others)
+
+        if len(pack.params) == 1 and pieces.are_worth_it(pack.params[0]._array):
+            pieces.change(update, edit(pack.params[0]).reshape(-1), pack.gradients(), *averages)
+        else:
+            pack.subtract(change_for(pack.values() if decay else None, pack.gradients(), *averages))
 
     def _mt_lots(self, group: Group) -> list[tuple[list[Tensor], list[Tensor]]] | None:
         packs = self._mt_known_packs(group)[1]
@@ -136,11 +146,11 @@ class Adam(_Adaptive):
             mean_square = np.maximum(averages["max_exp_avg_sq"], mean_square, out=averages["max_exp_avg_sq"])
         # Both averages started at zero. Dividing each by 1 - beta^step undoes that bias.
         root = (1 - beta2**step) ** 0.5
-        return (
-            mean
-            / (np.sqrt(mean_square) + float(group["eps"]) * root)
-            * (learning_rate(group) * root / (1 - beta1**step))
-        )
+        spread = np.sqrt(mean_square)
+        spread += float(group["eps"]) * root
+        change = mean / spread
+        change *= learning_rate(group) * root / (1 - beta1**step)
+        return change
 
 
 class AdamW(Adam):

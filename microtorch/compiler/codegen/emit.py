@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from microtorch.compiler.codegen.fusion import Group
+from microtorch.compiler.codegen.sharing import cut
 from microtorch.compiler.program.steps import Buffer, Literal, Operand, Step, View
 
 # For each op: the kinds of dtype that it is compiled for, and its formula. NumPy is called for the rest.
@@ -33,6 +34,7 @@ _FOR_INTEGERS = {  # which wrap round
 }  # fmt: skip
 _COMBINE = {"add": "add_in_any_order", "multiply": "multiply", "maximum": "maximum", "minimum": "minimum"}
 _LONGEST_FLOAT32_SUM = 2**14
+_LINE = 64  # pieces of an innermost loop are multiples of this, so that they share no cache line
 # LLVM would write out a short inner loop of so many rounds, and then vectorise the outer one, across the rows.
 _UNROLLED_TOO_SOON = range(16, 49, 8)
 
@@ -42,6 +44,12 @@ class Kernel(NamedTuple):
 
     source: str
     pointers: list[tuple[Buffer, int]]
+    pieces: int = 1
+    may_use_threads: bool = False  # BLAS would start its own, unless it is told not to
+
+
+# A kernel that can be cut first takes a pointer to its piece, the number of pieces, and its thread. This is for one.
+ONLY_PIECE = Buffer(np.dtype(np.int64), 3, "constant", "piece", np.array([0, 1, 0], np.int64)), 0
 
 
 def type_name(dtype: np.dtype) -> str:
@@ -64,6 +72,7 @@ class _Writer:
         self.before: list[list[str]] = [[] for _ in range(len(self.shape) + 1)]
         self.after: list[list[str]] = [[] for _ in range(len(self.shape) + 1)]
         self.count = 0
+        self.cut, self.pieces = cut(group)
 
     def kernel(self) -> Kernel:
         stores: dict[View, str] = {}
@@ -88,13 +97,22 @@ class _Writer:
         is_short = len(self.steps) <= 4 and not any(step.op in ("exp", "log", "log1p", "tanh") for step in self.steps)
         for depth in reversed(range(len(self.shape))):
             is_hidden = is_short and 0 < depth == len(self.shape) - 1 and self.shape[depth] in _UNROLLED_TOO_SOON
-            loop = f"for i{depth} in range({f'hidden({self.shape[depth]})' if is_hidden else self.shape[depth]}):"
+            loop = f"for i{depth} in range({f'hidden({self.shape[depth]})' if is_hidden else self.bounds(depth)}):"
             lines = [*self.before[depth], loop, *(f"    {line}" for line in lines or ["pass"]), *self.after[depth]]
-        types = ", ".join("uint8" if buffer.dtype.kind == "b" else buffer.dtype.name for buffer, _ in self.pointers)
-        head = f"@kernel({types})\ndef loop({', '.join(self.pointers.values())}):\n"
-        return Kernel(
-            head + "".join(f"    {line}\n" for line in [*self.setup, *lines, "return 0"]), list(self.pointers)
-        )
+        pointers = self.pointers if self.cut is None else {ONLY_PIECE: "piece"} | self.pointers
+        types = ", ".join("uint8" if buffer.dtype.kind == "b" else buffer.dtype.name for buffer, _ in pointers)
+        head = f"@kernel({types})\ndef loop({', '.join(pointers.values())}):\n"
+        body = "".join(f"    {line}\n" for line in [*self.setup, *lines, "return 0"])
+        return Kernel(head + body, list(pointers), self.pieces)
+
+    def bounds(self, dim: int) -> str:
+        size = self.shape[dim]
+        if dim != self.cut:
+            return str(size)
+        if dim < len(self.shape) - 1:
+            return f"piece[0] * {size} // piece[1], (piece[0] + 1) * {size} // piece[1]"
+        lines = -(-size // _LINE)
+        return f"piece[0] * {lines} // piece[1] * {_LINE}, min((piece[0] + 1) * {lines} // piece[1] * {_LINE}, {size})"
 
     def variable(self, formula: str) -> str:
         self.count += 1
@@ -134,8 +152,9 @@ class _Writer:
         # The innermost loops that stay on one element gather into a variable.
         depth = max((dim + 1 for dim, stride in enumerate(out.strides) if stride), default=0)
         is_revisited = 0 in out.strides[:depth]
-        if is_revisited:  # a reduction's result is a whole buffer of its own
-            self.setup += [f"for i in range({out.buffer.size}):", f"    {target.partition('[')[0]}[i] = {start}"]
+        if is_revisited:
+            loops = [f"for i{dim} in range({self.bounds(dim)}):" for dim, stride in enumerate(out.strides) if stride]
+            self.setup += ["    " * level + line for level, line in enumerate([*loops, f"{target} = {start}"])]
         if depth < len(self.shape):
             self.count += 1
             total = f"total{self.count}"

@@ -183,23 +183,23 @@ def data_of(typing: Any, list_address: Any, position: Any) -> Any:
 
 
 @intrinsic
-def call_kernel(typing: Any, address: Any, count: Any, pointers: Any) -> Any:
-    """Call the kernel at `address` with the first `count` of `pointers`."""
+def call_kernel(typing: Any, address: Any, count: Any, pointers: Any, first: Any) -> Any:
+    """Call the kernel at `address` with `count` of `pointers`, but with `first` in place of the first."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         status, done = cgutils.alloca_once_value(builder, _INT(1)), builder.append_basic_block()
         switch = builder.switch(args[1], done)
-        for count in range(MOST_POINTERS + 1):
+        for count in range(MOST_POINTERS + 2):
             switch.add_case(_WORD(count), block := builder.append_basic_block())
             builder.position_at_end(block)
-            words = [builder.load(builder.gep(args[2], [_WORD(at)])) for at in range(count)]
+            words = [builder.load(builder.gep(args[2], [_WORD(at)])) if at else args[3] for at in range(count)]
             kind = ir.FunctionType(_INT, [_WORD] * count)
             builder.store(builder.call(builder.inttoptr(args[0], kind.as_pointer()), words), status)
             builder.branch(done)
         builder.position_at_end(done)
         return builder.load(status)
 
-    return types.int32(types.int64, types.int64, pointers), generate
+    return types.int32(types.int64, types.int64, pointers, types.int64), generate
 
 
 @intrinsic

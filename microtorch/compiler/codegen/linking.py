@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import functools
 import itertools
 import operator
 import warnings
@@ -11,10 +12,13 @@ from typing import Any
 
 import numpy as np
 
+from microtorch.arrays import products, threads
 from microtorch.arrays.array_mode import array_mode
 from microtorch.compiler.codegen import blas, native, planning
-from microtorch.compiler.codegen.emit import Kernel, emit
+from microtorch.compiler.codegen.emit import ONLY_PIECE, Kernel, emit
 from microtorch.compiler.codegen.fusion import Group, fused
+from microtorch.compiler.codegen.sharing import pieces_for
+from microtorch.compiler.codegen.team import LEADING, team
 from microtorch.compiler.program.recorder import flat_memory
 from microtorch.compiler.program.steps import Buffer, CompileWarning, Refusal, Step, View
 
@@ -58,17 +62,32 @@ class Executable:
 
     def _native_stage(self, kernels: list[Kernel], on_wait: Callable[[], None]) -> Stage:
         """One call from Python, to a driver that works through a table of the kernels and their pointers."""
-        table: list[int] = []
-        into_inputs: list[Any] = []
+        shared = [kernel for kernel in kernels if kernel.pieces > 1]
+        slots = sum(buffer.memory is None for kernel in kernels for buffer, _ in kernel.pointers)
+        length = sum(2 + len(kernel.pointers) for kernel in kernels) + 5 * len(shared) + 1
+        words = np.zeros(1 + 3 * slots + length, np.int64)
+        table, into_inputs = words[1 + 3 * slots :], list[Any]()
+        at, jobs = 0, length - sum(3 + len(kernel.pointers) for kernel in shared)  # the jobs come after the last call
         for kernel in kernels:
             on_wait()
-            table += [native.load(kernel.source), len(kernel.pointers)]
-            for buffer, offset in kernel.pointers:
+            address, count = native.load(kernel.source), len(kernel.pointers)
+            if kernel.pieces > 1:
+                table[at : at + 4] = native.load(LEADING), 2, team().address, table[jobs:].ctypes.data
+                table[jobs : jobs + 3] = address, kernel.pieces, count
+                at, first, jobs = at + 4, jobs + 3, jobs + 3 + count
+            else:
+                table[at : at + 2] = address, count
+                at, first = at + 2 + count, at + 2
+            for place, (buffer, offset) in enumerate(kernel.pointers, first):
                 if buffer.memory is None:
-                    into_inputs += len(table), buffer.position, offset * buffer.dtype.itemsize
-                table.append(0 if buffer.memory is None else buffer.memory.ctypes.data + offset * buffer.dtype.itemsize)
-        words = np.array([len(into_inputs) // 3, *into_inputs, *table, 0], np.int64)
-        return _Driver(native.load(native.DRIVER)), words.ctypes.data_as(ctypes.c_void_p)
+                    into_inputs += place, buffer.position, offset * buffer.dtype.itemsize
+                else:
+                    table[place] = buffer.memory.ctypes.data + offset * buffer.dtype.itemsize
+        words[: 1 + 3 * slots] = slots, *into_inputs
+        driver: Any = _Driver(native.load(native.DRIVER))
+        if shared or any(kernel.may_use_threads for kernel in kernels):
+            driver = functools.partial(team().run if shared else _with_one_blas_thread, driver)
+        return driver, words.ctypes.data_as(ctypes.c_void_p)
 
     def source(self) -> str:
         """Each kernel's source, and then the calls in order."""
@@ -91,8 +110,13 @@ class Executable:
         return "\n\n".join([*definitions, "# Called in this order:\n" + "".join(lines)])
 
 
+def _with_one_blas_thread(driver: Callable[[Any, Any], int], table: Any, arrays: Any) -> int:
+    with threads.cores:
+        return driver(table, arrays)
+
+
 def _numpy_stage(step: Step) -> Stage:
-    function: Any = step.function or np.matmul
+    function: Any = step.function or products.matmul
     fixed: list[Any] = [view if view.buffer.memory is None else view.within(view.buffer.memory) for view in step.views]
 
     def stage(_: None, arrays: list[np.ndarray]) -> None:
@@ -115,6 +139,11 @@ def _call_for(group: Group, needed_later: Collection[Buffer]) -> Kernel | Step:
     if group.shape is not None:
         return emit(group, needed_later)
     step = group.steps[0]
+    if step.op == "routine":
+        routine, dtype = step.function, step.views[0].dtype
+        scratch = Buffer(dtype, routine.scratch * (threads.CORES if routine.pieces > 1 else 1), name="scratch")
+        pointers = [ONLY_PIECE, *_pointers(step), _table(routine.table, "table"), (scratch, 0)]
+        return Kernel(routine.source, pointers, routine.pieces)
     found = blas.gemm(step.dtype) if step.op == "matmul" else None
     if found is None and step.op == "matmul":
         warnings.warn(
@@ -126,15 +155,32 @@ def _call_for(group: Group, needed_later: Collection[Buffer]) -> Kernel | Step:
 def _product_kernel(address: int, size_type: str, c: View, a: View, b: View) -> Kernel:
     """`c = a @ b`, by the BLAS function at `address`. `native.PRODUCT` reads the plan that is made here."""
     (a_order, a_lead), (b_order, b_lead), (_, c_lead) = map(_layout, (a, b, c))
-    sizes, stack = (*c.shape[-2:], a.shape[-1]), list(np.ndindex(c.shape[:-2]))
-    plan = [address, a_order, b_order, *sizes, a_lead, b_lead, c_lead, len(stack)]
-    strides = [view.stretched(c.shape).strides for view in (a, b, c)]
-    for position in stack:
-        plan += [sum(map(operator.mul, position, steps)) * c.dtype.itemsize for steps in strides]
-    words, name = np.array(plan, np.int64), repr("x".join(map(str, sizes)))
-    pointers = [(Buffer(words.dtype, len(words), "constant", name, words), 0)]
+    (rows, columns), terms, stack = c.shape[-2:], a.shape[-1], list(np.ndindex(c.shape[:-2]))
+    pieces = pieces_for(len(stack) * (rows * columns * terms // 4 + terms * (rows + columns)))
+    if len(stack) < pieces:  # each tile rearranges its operands anew, so there are no more than the threads need
+        pieces = min(pieces, threads.get_num_threads())
+    down, across = products.grid(rows, columns, -(-pieces // len(stack)))
+    tiles = list(itertools.product(stack, threads.spans(rows, down), _whole_lines(columns, across)))
+    plan = [address, a_order, b_order, terms, a_lead, b_lead, c_lead, len(tiles)]
+    for position, height, width in tiles:
+        plan += height.stop - height.start, width.stop - width.start
+        corners = (height.start, 0), (0, width.start), (height.start, width.start)
+        for view, corner in zip((a, b, c), corners):
+            plan.append(sum(map(operator.mul, position + corner, view.stretched(c.shape).strides)) * c.dtype.itemsize)
+    pointers = [ONLY_PIECE, _table(plan, repr(f"{rows}x{columns}x{terms}"))]
     pointers += [(view.buffer, view.offset) for view in (a, b, c)]
-    return Kernel(native.PRODUCT.format(dtype=c.dtype.name, size=size_type), pointers)
+    source = native.PRODUCT.format(dtype=c.dtype.name, size=size_type)
+    return Kernel(source, pointers, min(pieces, len(tiles)), rows * columns * terms >= products.FEW)
+
+
+def _whole_lines(length: int, count: int) -> list[slice]:
+    """`threads.spans`, cut only between cache lines."""
+    return [slice(16 * span.start, min(16 * span.stop, length)) for span in threads.spans(-(-length // 16), count)]
+
+
+def _table(numbers: Sequence[int], name: str) -> tuple[Buffer, int]:
+    words = np.array(numbers, np.int64)
+    return Buffer(words.dtype, len(words), "constant", name, words), 0
 
 
 def _layout(matrix: View) -> tuple[int, int]:

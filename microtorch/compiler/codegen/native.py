@@ -17,7 +17,7 @@ import numpy as np
 from numba.core.compiler import Compiler
 from numba.core.registry import cpu_target
 
-from microtorch.compiler.codegen import intrinsics
+from microtorch.compiler.codegen import atomics, intrinsics, tiles
 from microtorch.compiler.codegen.fusion import MOST_POINTERS
 
 # `table` starts with a count of the pointers into inputs, each as its place in the table, its input and an offset.
@@ -29,23 +29,33 @@ def loop(table, list_of_arrays):
     for i in range(1, start, 3):
         table[start + table[i]] = data_of(list_of_arrays, table[i + 1]) + table[i + 2]
     while table[at]:
-        if call_kernel(table[at], table[at + 1], offset(table, at + 2)):
+        if call_kernel(table[at], table[at + 1], offset(table, at + 2), table[at + 2]):
             return 1
         at += 2 + table[at + 1]
     return 0
 """
 
-# `plan` holds BLAS's address and its arguments, then a count and three byte offsets for each matrix of a stack.
+# `plan` holds BLAS's address and its arguments, and a count of tiles. Each has two sizes and three byte offsets.
 PRODUCT = """\
-@kernel(int64, uint8, uint8, uint8)
-def loop(plan, a, b, c):
-    for at in range(10, 10 + 3 * plan[9], 3):
-        order = int32(101), int32(plan[1]), int32(plan[2]), {size}(plan[3]), {size}(plan[4]), {size}(plan[5])
-        operands = offset(a, plan[at]), {size}(plan[6]), offset(b, plan[at + 1]), {size}(plan[7])
-        result = {dtype}(0), offset(c, plan[at + 2]), {size}(plan[8])
+@kernel(int64, int64, uint8, uint8, uint8)
+def loop(piece, plan, a, b, c):
+    for tile in range(piece[0] * plan[7] // piece[1], (piece[0] + 1) * plan[7] // piece[1]):
+        at = 8 + 5 * tile
+        order = int32(101), int32(plan[1]), int32(plan[2]), {size}(plan[at]), {size}(plan[at + 1]), {size}(plan[3])
+        operands = offset(a, plan[at + 2]), {size}(plan[4]), offset(b, plan[at + 3]), {size}(plan[5])
+        result = {dtype}(0), offset(c, plan[at + 4]), {size}(plan[6])
         call_address(plan[0], order + ({dtype}(1),) + operands + result)
     return 0
 """
+_INTRINSICS = intrinsics, atomics, tiles
+
+
+def vectors() -> tuple[int, int]:
+    """The size in bytes of this processor's vector registers, and how many it has."""
+    triple, _, features = cpu_target.target_context.codegen().magic_tuple()
+    if "+avx512f" in features.split(","):
+        return 64, 32
+    return (32, 16) if "+avx" in features.split(",") else (16, 16 if triple.startswith("x86") else 32)
 
 
 class _NoAliases(Compiler):
@@ -74,13 +84,15 @@ def load(source: str) -> int:
 
 
 def _compiled(source: str, name: str) -> Any:
-    def kernel(*dtypes: Any) -> Any:
+    def kernel(*dtypes: Any, is_private: bool = True) -> Any:
         signature = numba.int32(*map(numba.types.CPointer, dtypes))
-        return numba.cfunc(signature, error_model="numpy", pipeline_class=_NoAliases)
+        return numba.cfunc(signature, error_model="numpy", pipeline_class=_NoAliases if is_private else Compiler)
 
     scalars = (numba.types.Number, numba.types.Boolean)
     scope: dict[str, Any] = {key: value for key, value in vars(numba.types).items() if isinstance(value, scalars)}
-    scope |= vars(intrinsics) | {"np": np, "kernel": kernel, "__name__": name}
+    for module in _INTRINSICS:
+        scope |= vars(module)
+    scope |= {"np": np, "kernel": kernel, "__name__": name}
     exec(compile(source, f"<{name}>", "exec"), scope)
     return scope["loop"]
 
@@ -93,7 +105,8 @@ def _digest(data: bytes) -> bytes:
 def _fingerprint() -> bytes:
     """Everything besides its source that a kernel's code depends on."""
     setting = numba.__version__, sys.version, cpu_target.target_context.codegen().magic_tuple(), MOST_POINTERS
-    return Path(intrinsics.__file__).read_bytes() + Path(__file__).read_bytes() + repr(setting).encode()
+    files = [__file__, *(str(module.__file__) for module in _INTRINSICS)]
+    return _digest(b"".join(Path(file).read_bytes() for file in files) + repr(setting).encode())
 
 
 def _cache_folder() -> Path:

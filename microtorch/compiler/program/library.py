@@ -48,6 +48,16 @@ class Library:
         indexing.write(out, (...,), result)
         return out
 
+    def correlate(self, *args: Any) -> Tracer:
+        from microtorch.compiler.codegen import convolution  # imports Numba
+
+        return convolution.correlate(*args)
+
+    def correlate_weight(self, *args: Any) -> Tracer:
+        from microtorch.compiler.codegen import convolution
+
+        return convolution.correlate_weight(*args)
+
     def empty(self, shape: Sequence[int], dtype: Any) -> Tracer:
         array = self.zeros(shape, dtype)
         self.recorder.blank.add(array.buffer)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from microtorch.arrays import products
 from microtorch.compiler.program.steps import Step
 from microtorch.compiler.program.tracers import Tracer
 
@@ -13,9 +14,9 @@ _MOST_LOOPED = 2**16  # multiplications, in a product with a vector
 
 def matmul(a: Tracer, b: Tracer) -> Tracer:
     """`a @ b`."""
-    value = np.asarray(np.matmul(a.value, b.value), order="C")
+    value = np.asarray(products.matmul(a.value, b.value), order="C")
     if value.dtype.kind != "f" or not (a.size and b.size and a.recorder.is_variable(a, b)):
-        return a.recorder.call(np.matmul, a, b)
+        return a.recorder.call(products.matmul, a, b)
     left = (a if a.ndim > 1 else a[None]).astype(value.dtype, copy=False)
     right = (b if b.ndim > 1 else b[:, None]).astype(value.dtype, copy=False)
     result = _product(left, right).reshape(value.shape).disowned()
@@ -33,7 +34,11 @@ def _product(a: Tracer, b: Tracer) -> Tracer:
         return recorder.library.stack(entries).reshape(rows, columns)
     if min(rows, columns) == 1 and max(a.size * columns, b.size * rows) <= _MOST_LOOPED:
         return (a[..., None] * b[..., None, :, :]).sum(-2)
-    out = recorder.lift(np.asarray(np.matmul(a.value, b.value), order="C"), "temporary", is_private=True)
+    out = recorder.lift(
+        np.empty((*np.broadcast_shapes(a.shape[:-2], b.shape[:-2]), rows, columns), a.dtype),
+        "temporary",
+        is_private=True,
+    )
     recorder.add(Step("matmul", out.place, [recorder.operand(_for_blas(one), None) for one in (a, b)], a.dtype))
     return out
 

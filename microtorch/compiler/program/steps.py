@@ -80,6 +80,15 @@ class Literal(NamedTuple):
 Operand = View | Literal
 
 
+class Routine(NamedTuple):
+    """A kernel that is written by hand. After its piece and its views, it takes its table and some scratch memory."""
+
+    source: str
+    table: tuple[int, ...]
+    scratch: int  # elements for each thread
+    pieces: int
+
+
 @dataclass(eq=False)
 class Step:
     """`out = op(*args)`.
@@ -87,7 +96,8 @@ class Step:
     In a loop step, `op` is a ufunc's name, "copy", "where" or "gather", and every view has the loop's shape. With
     `combine`, results that land on one element of `out` are combined, so a stride of 0 makes a reduction. With
     `scattered`, the last argument is added to the offset of `out`. The other steps are "matmul"; "call", which leaves
-    the work to a NumPy `function`; and "check", which has no `out`, and stops the replay if its arguments differ.
+    the work to a NumPy `function`; "routine", whose `function` is a Routine; and "check", which has no `out`, and stops
+    the replay if its arguments differ.
     """
 
     op: str
@@ -96,7 +106,7 @@ class Step:
     dtype: np.dtype | None = None  # what the arguments are converted to first
     combine: str | None = None
     scattered: bool = False
-    function: Callable[..., Any] | None = field(default=None, repr=False)
+    function: Any = field(default=None, repr=False)
 
     @property
     def reads(self) -> list[View]:
@@ -114,7 +124,7 @@ class Step:
 
     @property
     def is_loop(self) -> bool:
-        return self.op not in ("matmul", "call")
+        return self.op not in ("matmul", "call", "routine")
 
     @property
     def shape(self) -> Shape:

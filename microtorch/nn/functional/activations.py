@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from microtorch import ops
-from microtorch.arrays import Array, dtypes, kernels
+from microtorch.arrays import Array, dtypes, kernels, pieces
 from microtorch.extensions.declaring import composite, op
 from microtorch.extensions.inplace import update
 from microtorch.extensions.joint import Backward, joint
@@ -36,6 +36,10 @@ def relu(input: Tensor, inplace: bool = False) -> Tensor:
 @op(values=lambda grad, input, slope: _leak(grad, input, slope), input=lambda grad: zero_unless(grad, False))
 def _leak(values: Array, input: Array, slope: float) -> Array:
     """`values`, times `slope` wherever `input` is not positive."""
+    return pieces.apply(_sloped, (), values, input, slope)
+
+
+def _sloped(values: Array, input: Array, slope: float) -> Array:
     positive = (input > 0).astype(values.dtype)
     return values * (positive + (1 - positive) * slope)
 
@@ -67,30 +71,37 @@ def elu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
     return _maybe_in_place(inplace, _elu, input, float(alpha))
 
 
+def _gated(input: Array, gate_of: Callable[[Array], Array], slope: Callable[..., Array]) -> tuple[Array, Backward]:
+    """`input * gate_of(input)` as a joint op. `slope(input, gate)` is the derivative of the gate."""
+
+    def forward(input: Array) -> tuple[Array, Array]:
+        gate = gate_of(input)
+        return input * gate, gate
+
+    def gradient(input: Array, gate: Array, grad: Array) -> Array:
+        return grad * (gate + input * slope(input, gate))
+
+    out, gate = pieces.apply(forward, (), input)
+    return out, lambda grad, needed: [pieces.apply(gradient, (), input, gate, grad)]
+
+
 @in_float32
 @joint()
 def _gelu(input: Array) -> tuple[Array, Backward]:
-    cdf = 0.5 + 0.5 * erf(input * math.sqrt(0.5))
-
-    def backward(grad: Array, needed: list[bool]) -> list[Array]:
-        density = exp(-0.5 * (input * input)) / math.sqrt(2 * math.pi)
-        return [grad * (cdf + input * density)]
-
-    return input * cdf, backward
+    log_peak = -0.5 * math.log(2 * math.pi)
+    return _gated(input, lambda x: 0.5 + 0.5 * erf(x * math.sqrt(0.5)), lambda x, _: exp(log_peak - 0.5 * (x * x)))
 
 
 @in_float32
 @joint("GeluBackward0")
 def _tanh_gelu(input: Array) -> tuple[Array, Backward]:
-    # cdf = (1 + tanh(a x + b x^3)) / 2, whose slope is 2 cdf (1 - cdf) (a + 3 b x^2)
     a = math.sqrt(2 / math.pi)
-    b, square = 0.044715 * a, input * input
-    cdf = 0.5 + 0.5 * tanh(input * (a + b * square))
-
-    def backward(grad: Array, needed: list[bool]) -> list[Array]:
-        return [grad * (cdf + input * (cdf * (1 - cdf)) * (2 * a + 6 * b * square))]
-
-    return input * cdf, backward
+    b = 0.044715 * a
+    return _gated(
+        input,
+        lambda x: 0.5 + 0.5 * tanh(x * (a + b * (x * x))),
+        lambda x, cdf: cdf * (1 - cdf) * (2 * a + 6 * b * (x * x)),
+    )
 
 
 @composite
@@ -105,8 +116,7 @@ def gelu(input: Tensor, *, approximate: str = "none") -> Tensor:
 @in_float32
 @joint()
 def _silu(input: Array) -> tuple[Array, Backward]:
-    gate = sigmoid(input)
-    return input * gate, lambda grad, needed: [grad * gate * (1 + input * (1 - gate))]
+    return _gated(input, sigmoid, lambda _, gate: gate * (1 - gate))
 
 
 @composite

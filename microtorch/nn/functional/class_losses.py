@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from microtorch.arrays import Array, Shape, devices, dtypes, kernels
+from microtorch.arrays import Array, Shape, devices, dtypes, kernels, pieces
 from microtorch.engine.tensor import wrap
 from microtorch.extensions import adjoints
 from microtorch.extensions.declaring import array_of, op
@@ -64,12 +64,15 @@ def _is_plain(scores: Array, target: Array, ignore_index: int) -> bool:
 def _cross_entropy(input: Array, target: Array, reduction: str) -> tuple[Array, Backward]:
     log_probs = log_softmax_over(input, (1,))
 
-    def backward(grad: Array, needed: list[bool]) -> list[Array]:
+    def gradient(log_probs: Array, target: Array, share: Array) -> Array:
         # The two ops' rules in a row simplify to softmax - one_hot.
         classes = devices.library_of(array_of(target)).arange(input.shape[1])
-        chosen = target[:, None] == (wrap(classes) if isinstance(target, Tensor) else classes)
+        chosen = target == (wrap(classes) if isinstance(target, Tensor) else classes)
+        return (exp(log_probs) - adjoints.cast(chosen, array_of(input).dtype)) * share
+
+    def backward(grad: Array, needed: list[bool]) -> list[Array]:
         share = grad[:, None] if reduction == "none" else grad / max(len(target), 1) if reduction == "mean" else grad
-        return [(exp(log_probs) - adjoints.cast(chosen, array_of(input).dtype)) * share]
+        return [pieces.apply(gradient, (1,), log_probs, target[:, None], share)]
 
     return _nll_loss(log_probs, target, reduction), backward
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from microtorch.arrays import Array, Shape, dtypes, errors, shapes, windows
+from microtorch.arrays import Array, Shape, convolution, dtypes, errors, shapes
 from microtorch.arrays.windows import Windows
 from microtorch.extensions.declaring import op
 from microtorch.extensions.events import event
@@ -30,7 +30,7 @@ def _per_channel(grad: Array) -> Array:
     bias=_per_channel,
 )
 def _convolution(input: Array, weight: Array, bias: Array, layout: Windows) -> Array:
-    return windows.correlate(input, weight, bias, layout)
+    return convolution.correlate(input, weight, bias, layout)
 
 
 @in_float32
@@ -41,10 +41,7 @@ def _convolution(input: Array, weight: Array, bias: Array, layout: Windows) -> A
     bias=_per_channel,
 )
 def _transposed_convolution(output: Array, weight: Array, bias: Array, layout: Windows) -> Array:
-    result = windows.correlate_back(output, weight, layout)
-    if bias is not None:
-        result += bias.reshape(-1, *[1] * len(layout.space))
-    return result
+    return convolution.correlate(output, weight, bias, layout, transposed=True)
 
 
 @op(
@@ -52,7 +49,7 @@ def _transposed_convolution(output: Array, weight: Array, bias: Array, layout: W
     output=lambda grad, input, layout: _convolution(input, grad, None, layout),
 )
 def _convolution_weight(input: Array, output: Array, layout: Windows) -> Array:
-    return windows.correlate_weight(input, output, layout)
+    return convolution.correlate_weight(input, output, layout)
 
 
 def conv1d(

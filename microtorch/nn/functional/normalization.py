@@ -8,26 +8,18 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from microtorch.arrays import Array, Shape, devices, dtypes, shapes
+from microtorch.arrays import Array, Shape, devices, dtypes, pieces, shapes
 from microtorch.arrays.array_mode import array_mode
 from microtorch.extensions.declaring import array_of, composite
 from microtorch.extensions.inplace import edit
 from microtorch.extensions.joint import Backward, joint
 from microtorch.nn.functional.convolution import laid_out_like
-from microtorch.ops import rsqrt
-from microtorch.ops.reductions import kept_sum
+from microtorch.ops import abs, rsqrt
+from microtorch.ops.reductions import kept_dot, kept_sum
 from microtorch.ops.statistics import centred
 from microtorch.tensors import Tensor
 
 __all__ = ["layer_norm", "batch_norm", "normalize"]
-
-
-def _standardized(input: Array, axes: Shape, eps: float) -> tuple[Array, Array, Array]:
-    """z, 1 / std and the variance."""
-    deviations = centred(input, axes)
-    variance = kept_sum(deviations * deviations, axes) / shapes.count(input.shape, axes)
-    inverse_std = rsqrt(variance + eps)
-    return deviations * inverse_std, inverse_std, variance
 
 
 def _affine(z: Array, weight: Array, bias: Array) -> Array:
@@ -39,18 +31,23 @@ def _affine(z: Array, weight: Array, bias: Array) -> Array:
 
 @joint("NativeLayerNormBackward0")
 def _layer_norm(input: Array, weight: Array, bias: Array, axes: Shape, eps: float) -> tuple[Array, Backward]:
-    z, inverse_std, _ = _standardized(input, axes, eps)
+    share = 1 / max(shapes.count(input.shape, axes), 1)
 
-    def backward(grad: Array, needed: list[bool]) -> list[Array]:
+    def forward(input: Array) -> tuple[Array, ...]:
+        deviations = centred(input, axes)
+        inverse_std = rsqrt(kept_dot(deviations, deviations, axes) * share + eps)
+        return _affine(z := deviations * inverse_std, weight, bias), z, inverse_std
+
+    def for_input(z: Array, grad: Array, inverse_std: Array) -> Array:
         g = grad if weight is None else grad * weight
-        share = 1 / max(shapes.count(z.shape, axes), 1)
-        for_input = z * (kept_sum(g * z, axes) * -share)
-        for_input += g
-        for_input -= kept_sum(g, axes) * share
-        for_input *= inverse_std
-        return [for_input, grad * z, grad]
+        result = z * (kept_dot(g, z, axes) * -share)
+        result += g
+        result -= kept_sum(g, axes) * share
+        result *= inverse_std
+        return result
 
-    return _affine(z, weight, bias), backward
+    out, z, inverse_std = pieces.apply(forward, axes, input)
+    return out, lambda grad, needed: [pieces.apply(for_input, axes, z, grad, inverse_std), grad * z, grad]
 
 
 @composite
@@ -77,20 +74,38 @@ def _batch_norm(
 ) -> tuple[Array, Backward]:
     axes = (0, *range(2, input.ndim))
     count = shapes.count(input.shape, axes)
-    z, inverse_std, variance = _standardized(input, axes, eps)
-    statistics[:] = kept_sum(input, axes) / count, variance
-    scale, shift = _by_channel(input, weight), _by_channel(input, bias)
+
+    def forward(input: Array, scale: Array, shift: Array) -> tuple[Array, ...]:
+        # Both moments come from one pass, taken about a guess that is near enough for little to cancel.
+        sample = input[: -(-input.shape[0] // 8)]
+        guess = kept_sum(sample, axes) / shapes.count(sample.shape, axes)
+        deviations = input - guess
+        error = kept_sum(deviations, axes) / count
+        variance = abs(kept_dot(deviations, deviations, axes) / count - error * error)
+        inverse_std = rsqrt(variance + eps)
+        gain = inverse_std if scale is None else inverse_std * scale
+        out = _affine(deviations, gain, -error * gain if shift is None else shift - error * gain)
+        return out, guess, error, variance, inverse_std, gain
+
+    def gradients(input: Array, grad: Array, guess: Array, error: Array, inverse_std: Array, gain: Array) -> Array:
+        deviations, for_bias = input - guess, kept_sum(grad, axes)
+        for_weight = (kept_dot(grad, deviations, axes) - error * for_bias) * inverse_std
+        slope = for_weight * inverse_std / -count
+        for_input = _affine(deviations, slope, for_bias / -count - error * slope)
+        for_input += grad
+        for_input *= gain
+        return for_input, for_weight, for_bias
 
     def backward(grad: Array, needed: list[bool]) -> list[Array]:
-        for_bias, for_weight = kept_sum(grad, axes), kept_sum(grad * z, axes)
-        gain = inverse_std if scale is None else inverse_std * scale
-        return [
-            (grad - for_bias / count - z * (for_weight / count)) * gain,
-            for_weight.reshape(-1),
-            for_bias.reshape(-1),
-        ]
+        if not count:
+            return [grad, *[kept_sum(grad, axes).reshape(-1)] * 2]
+        for_input, *others = pieces.apply(gradients, axes, input, grad, guess, error, inverse_std, gain)
+        return [for_input, *(one.reshape(-1) for one in others)]
 
-    return _affine(z, scale, shift), backward
+    scale, shift = _by_channel(input, weight), _by_channel(input, bias)
+    out, guess, error, variance, inverse_std, gain = pieces.apply(forward, axes, input, scale, shift)
+    statistics[:] = guess + error, variance
+    return out, backward
 
 
 @composite

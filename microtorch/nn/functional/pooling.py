@@ -1,4 +1,4 @@
-"""Pooling. Built from indexing, convolution and means, it needs no derivatives of its own."""
+"""Pooling. The gradient of a maximum goes to the element that won; means are built from sums and convolution."""
 
 from __future__ import annotations
 
@@ -10,11 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from microtorch.arrays import devices, dtypes, windows
+from microtorch.arrays import Array, dtypes, pooling
 from microtorch.arrays.windows import Windows
 from microtorch.engine.tensor import wrap
-from microtorch.extensions.declaring import composite
-from microtorch.extensions.sparse import take
+from microtorch.extensions.declaring import array_of, composite, op
+from microtorch.extensions.joint import Backward, joint
 from microtorch.nn.functional.convolution import Sizes, conv2d, each, fitting, laid_out_like
 from microtorch.nn.functional.padding import pad
 from microtorch.ops import div, stack
@@ -58,13 +58,27 @@ def max_pool2d(
 
 
 def _max_pool(input: Tensor, layout: Windows, return_indices: bool) -> Any:
-    array, dims = input._array, len(layout.space)
-    dtypes.refuse_bool("max pooling", array)
-    places = windows.argmax(array, layout)
-    starts = devices.library_of(array).arange(0, array.size, math.prod(layout.space))
-    result = take(input.reshape(-1), (places + starts.reshape(array.shape[:-dims] + (1,) * dims),))
-    result = laid_out_like(input, result)
-    return (result, wrap(places)) if return_indices else result
+    dtypes.refuse_bool("max pooling", input._array)
+    winners: list[Array] = []
+    result = laid_out_like(input, _largest(input, layout, winners))
+    return (result, wrap(pooling.places(tuple(winners), layout))) if return_indices else result
+
+
+@joint("MaxPool2DWithIndicesBackward0")
+def _largest(input: Array, layout: Windows, found: list[Array]) -> tuple[Array, Backward]:
+    best, *found[:] = pooling.largest(array_of(input), layout)
+    winners = tuple(found)
+    return best, lambda grad, needed: [_to_winners(grad, winners, layout)]
+
+
+@op(values=lambda grad, winners, layout: _from_winners(grad, winners, layout))
+def _to_winners(values: Array, winners: tuple[Array, ...], layout: Windows) -> Array:
+    return pooling.to_winners(values, winners, layout)
+
+
+@op(input=lambda grad, winners, layout: _to_winners(grad, winners, layout))
+def _from_winners(input: Array, winners: tuple[Array, ...], layout: Windows) -> Array:
+    return pooling.from_winners(input, winners, layout)
 
 
 @composite

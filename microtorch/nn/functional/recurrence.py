@@ -22,7 +22,7 @@ def _by_gate(weight: Array, gates: int) -> Array:
 
 def _input_terms(input: Array, weight: Array, bias: Array, gates: int) -> Array:
     """What the input adds to each gate, as [step, gate, batch, width]."""
-    terms, width = rows(input) @ _by_gate(weight, gates), len(weight) // gates
+    terms, width = product(rows(input), _by_gate(weight, gates)), len(weight) // gates
     if bias is not None:
         terms = terms + bias.reshape(gates, 1, width)
     return terms.reshape(gates, *input.shape[:2], width).swapaxes(0, 1)
@@ -68,7 +68,7 @@ def gru(input: Array, w_ih: Array, w_hh: Array, b_ih: Array, b_hh: Array, h: Arr
     recurrent, states, kept = _by_gate(w_hh, 3), [h], []
     offset = None if b_hh is None else spread(b_hh.reshape(3, 1, width), (3, batch, width))
     for term in _input_terms(input, w_ih, b_ih, 3):
-        memory = h @ recurrent if offset is None else h @ recurrent + offset
+        memory = product(h, recurrent) if offset is None else product(h, recurrent) + offset
         gates = sigmoid(term[:2] + memory[:2])
         n = tanh(term[2] + gates[0] * memory[2])
         h = n + gates[1] * (h - n)
@@ -107,7 +107,7 @@ def lstm(
     ]
     recurrent, states, kept = _by_gate(halved[2], 4), [h], []
     for term in _input_terms(input, halved[0], halved[1], 4):
-        squeezed, before = tanh(h @ recurrent + term), c
+        squeezed, before = tanh(product(h, recurrent) + term), c
         gates, g = squeezed * 0.5 + 0.5, squeezed[2]
         c = gates[1] * c + gates[0] * g
         squashed = tanh(c)

@@ -1,0 +1,21 @@
+"""Convolutions of any geometry, cut into pieces of any size, against PyTorch's."""
+
+import random
+
+import pytest
+from both import assert_same, outcome
+from geometries import convolution_and_gradients, geometry
+
+import microtorch
+from microtorch.arrays import convolution
+
+
+@pytest.mark.parametrize("seed", range(120))
+def test_any_geometry_in_any_pieces(seed, device, torch, monkeypatch):
+    monkeypatch.setattr(convolution, "_LEAST_SPAN", random.Random(seed).choice([1, 20, 100, 1000]))
+    monkeypatch.setattr(convolution, "_AT_ONCE", 1)
+    monkeypatch.setattr(convolution, "_AT_ONCE_ON_GPU", 1)
+    got = outcome(microtorch, lambda: convolution_and_gradients(microtorch, geometry(seed), device))
+    want = outcome(torch, lambda: convolution_and_gradients(torch, geometry(seed)))
+    assert isinstance(want, list)
+    assert_same(got, want, rtol=1e-9, atol=1e-10)
