@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import math
 import operator
 from collections.abc import Iterator, Sequence
@@ -13,6 +14,7 @@ import numpy as np
 from microtorch.arrays import Array, devices, dtypes, shapes
 from microtorch.arrays.devices import DeviceLike
 from microtorch.arrays.stream import Generator as Stream
+from microtorch.arrays.stream import in_runs
 from microtorch.engine.tensor import TensorBase, wrap
 from microtorch.extensions.declaring import array_of, composite
 from microtorch.extensions.events import event
@@ -51,7 +53,7 @@ class Generator(Stream):
 Source = Generator | None
 default_generator = Generator()
 default_generator.seed()
-_FLOAT64 = np.dtype(np.float64)
+_FLOAT64, _INT64 = np.dtype(np.float64), np.dtype(np.int64)
 
 
 def manual_seed(seed: int) -> Generator:
@@ -137,12 +139,18 @@ def randint(
         low, high, size = 0, low, high if size is None else size
     if not isinstance(size, (tuple, list)):
         raise TypeError("randint needs a size, as in randint(0, 10, (3,))")
-    low, high, target = operator.index(low), operator.index(high), dtypes.to_numpy(dtype, np.dtype(np.int64))
-    least, most = (np.iinfo(target).min, np.iinfo(target).max) if target.kind in "iu" else (0, 1)
+    low, high, target = operator.index(low), operator.index(high), dtypes.to_numpy(dtype, _INT64)
+    least, most = _limits(target)
     if low >= high or (target.kind != "f" and (low < least or high - 1 > most)):
         raise RuntimeError(f"cannot draw {target} values from low={low} up to high={high}")
-    values = (generator or default_generator).integers(shapes.sizes(size), low, high)
-    return leaf(values.astype(target, copy=False), device, requires_grad)
+    shape = shapes.sizes(size)
+    values = (generator or default_generator).integers(math.prod(shape), low, high)
+    return leaf(values.astype(target, copy=False).reshape(shape), device, requires_grad)
+
+
+@functools.cache
+def _limits(dtype: np.dtype) -> tuple[int, int]:
+    return (np.iinfo(dtype).min, np.iinfo(dtype).max) if dtype.kind in "iu" else (0, 1)
 
 
 def randperm(
@@ -150,7 +158,7 @@ def randperm(
 ) -> Tensor:
     """0 to `n` - 1 in random order."""
     values = (generator or default_generator).permutation(*shapes.sizes((n,)))
-    return leaf(values.astype(dtypes.to_numpy(dtype, np.dtype(np.int64)), copy=False), device, requires_grad)
+    return leaf(values.astype(dtypes.to_numpy(dtype, _INT64), copy=False), device, requires_grad)
 
 
 @event
@@ -263,10 +271,14 @@ def uniform_(self: Tensor, from_: float = 0, to: float = 1, *, generator: Source
         raise TypeError(f"uniform_() got unexpected arguments {list(keywords)}")
     if low > high:
         raise RuntimeError(f"uniform_ needs from <= to, but got {low} and {high}")
-    draws = (generator or default_generator).uniform(self.numel(), np.promote_types(dtype, np.float32))
-    values = (draws.astype(np.float64) * float(high - low) + float(low)).astype(dtype)  # rounded once, as PyTorch does
-    values[values == high] = low
-    return _fill(self, values)
+
+    def draw(count: int) -> np.ndarray:
+        draws = (generator or default_generator).uniform(count, np.promote_types(dtype, np.float32))
+        values = (draws.astype(np.float64) * float(high - low) + float(low)).astype(dtype)  # as PyTorch rounds
+        values[values == high] = low
+        return values
+
+    return _fill(self, in_runs(self.numel(), draw))
 
 
 @event
@@ -275,10 +287,13 @@ def normal_(self: Tensor, mean: float = 0, std: float = 1, *, generator: Source 
     array = self._array
     if not std >= 0:
         raise RuntimeError(f"normal_ needs a standard deviation that is not negative, not {std}")
-    draws = (generator or default_generator).normal(
-        array.size, _floating("normal_", array.dtype), array.flags.c_contiguous
-    )
-    return _fill(self, draws * float(std) + float(mean))
+    stream, dtype = generator or default_generator, _floating("normal_", array.dtype)
+
+    def draw(count: int) -> np.ndarray:
+        draws = stream.normal(count, dtype, array.flags.c_contiguous)
+        return (draws if (mean, std) == (0, 1) else draws * float(std) + float(mean)).astype(dtype, copy=False)
+
+    return _fill(self, in_runs(array.size, draw))
 
 
 @event
@@ -298,7 +313,8 @@ def exponential_(self: Tensor, lambd: float = 1, *, generator: Source = None) ->
     dtypes.require_floating("exponential_", self)
     if not lambd > 0:
         raise RuntimeError(f"exponential_ needs a positive rate, not {lambd}")
-    return _fill(self, _exponential(generator or default_generator, self.numel()) / lambd)
+    stream, dtype = generator or default_generator, self._array.dtype
+    return _fill(self, in_runs(self.numel(), lambda count: (_exponential(stream, count) / lambd).astype(dtype)))
 
 
 def random_(self: Tensor, low: int = 0, to: int | None = None, *, generator: Source = None) -> Tensor:

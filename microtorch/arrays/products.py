@@ -17,6 +17,7 @@ from microtorch.arrays import Array, kernels, threads
 FEW = 400_000  # multiplications: BLAS keeps so few on the calling thread
 _WORTH_A_THREAD = 4_000_000  # multiplications
 _THIN = 24  # reading an element from memory takes as long as this many multiplications
+_MOST_UNPACKED = 900_000  # multiplications: OpenBLAS reads the operands of a product of up to a million where they lie
 _HALF_TILE = 1024
 
 
@@ -53,9 +54,10 @@ def _large(a: ndarray, b: ndarray) -> ndarray:
     if worth < 2 and rows * terms * columns < FEW:
         return np.matmul(a, b, out=out)
     with threads.cores as count:
-        if min(count, worth) < 2:
-            return np.matmul(a, b, out=out)
-        count = min(count, worth)
+        if (count := min(count, worth)) < 2:
+            for span in threads.spans(columns, strips(rows, columns, terms) if b.strides[-1] == b.itemsize else 1):
+                np.matmul(a, b[..., span], out=out[..., span])
+            return out
         if not stack and terms > 16 * max(rows, columns):  # as for the weights' gradient of a tall table
             partial = threads.each(lambda span: a[:, span] @ b[span], threads.spans(terms, count))
             return functools.reduce(np.add, partial)
@@ -80,6 +82,12 @@ def grid(rows: int, columns: int, count: int) -> tuple[int, int]:
     """Into how many parts to cut each side of a result, to get `count` tiles that read as little as may be."""
     ways = [(down, count // down) for down in range(count, 0, -1) if count % down == 0]
     return min(ways, key=lambda way: rows / way[0] + columns / way[1])
+
+
+def strips(rows: int, columns: int, terms: int) -> int:
+    """Into how many strips of columns to cut a product of few rows, so that BLAS does not copy the other matrix."""
+    count = -(-rows * columns * terms // _MOST_UNPACKED)
+    return count if rows <= 32 and columns >= 48 * count else 1
 
 
 def _in_float32(a: ndarray, b: ndarray, out: ndarray) -> ndarray:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import math
 import operator
 import os
@@ -11,7 +12,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from microtorch.arrays import Shape, devices, pending
+from microtorch.arrays import devices, pending
 
 _BLOCK = 16  # normals are made in blocks of this many
 _WORDS = 624  # the twister makes this many at once
@@ -24,6 +25,31 @@ _STATE = np.dtype(
         "itemsize": 5056,
     }
 )
+_RUN = 2**15  # numbers
+_FLOAT32, _INT64, _MANTISSA = np.dtype("float32"), np.dtype("int64"), 2**53 - 1
+# By the size of a float. NumPy is slower with Python's numbers than with these.
+_BITS = {size: (np.array(2**bits - 1), np.array(2.0**-bits, f"f{size}")) for size, bits in ((4, 24), (8, 53))}
+_CONSTANTS = {size: [np.array(value, f"f{size}") for value in (1, -2, 2 * math.pi)] for size in (4, 8)}
+
+
+def in_runs(count: int, draw: Callable[[int], np.ndarray]) -> np.ndarray:
+    """`draw(count)`, a run at a time, so that temporaries stay in the cache. The last run takes what is left over."""
+    if count < 2 * _RUN or pending.draws.source is not None:  # compiled code has no temporaries
+        return draw(count)
+    first = draw(_RUN)
+    values = np.empty(count, first.dtype)
+    values[:_RUN] = first
+    for start, stop in itertools.pairwise([*range(_RUN, count - _RUN + 1, _RUN), count]):
+        values[start:stop] = draw(stop - start)
+    return values
+
+
+def _in_runs(method: Callable[..., np.ndarray]) -> Callable[..., np.ndarray]:
+    @functools.wraps(method)
+    def draw(self: Generator, count: int, *args: Any) -> np.ndarray:
+        return method(self, count, *args) if count < _RUN else in_runs(count, lambda run: method(self, run, *args))
+
+    return draw
 
 
 class Generator:
@@ -100,64 +126,101 @@ class Generator:
 
     def pairs(self, count: int) -> np.ndarray:
         """64-bit integers, each from two words, the high one first."""
-        words = self.words(2 * count)
+        source = pending.draws.source
+        return self._pairs(count) if source is None else source(self._pairs, count)
+
+    def _pairs(self, count: int) -> np.ndarray:
+        if count > 2048:  # quicker, but slow to call
+            return np.random.Generator(self._twister).integers(2**64, size=count, dtype=np.uint64)
+        words = self._twister.random_raw(2 * count)
         return words[0::2] << 32 | words[1::2]
 
+    @_in_runs
     def uniform(self, count: int, dtype: np.dtype) -> np.ndarray:
         """Numbers in [0, 1), with as many random bits as the dtype holds."""
-        if dtype == np.float16:
-            return self.uniform(count, np.dtype(np.float32)).astype(dtype) % 1  # rounding may reach 1
-        bits, draws = (53, self.pairs(count)) if dtype == np.float64 else (24, self.words(count))
-        return (draws & (2**bits - 1)).view(np.int64).astype(dtype) * 2.0**-bits
+        if dtype.itemsize == 2:
+            return self.uniform(count, _FLOAT32).astype(dtype) % 1  # rounding may reach 1
+        draws, (mask, unit) = (self.pairs if dtype.itemsize == 8 else self.words)(count), _BITS[dtype.itemsize]
+        return (draws.view(_INT64) & mask).astype(dtype) * unit
 
+    @_in_runs
     def below(self, count: int, probability: float) -> np.ndarray:
         """Whether each of `count` float64 uniforms is below `probability`, compared as integers."""
         return self.pairs(count) & (2**53 - 1) < math.ceil(probability * 2**53)
 
+    @_in_runs
     def normal(self, count: int, dtype: np.dtype, in_blocks: bool = True) -> np.ndarray:
         """Standard normals, by the Box-Muller transform."""
         if count < _BLOCK or not in_blocks:
             source = pending.draws.source
             return self._normals_one_by_one(count) if source is None else source(self._normals_one_by_one, count)
-        whole, is_half = count - count % _BLOCK, dtype == np.float16
-        dtype = np.promote_types(dtype, np.float32)
+        whole, is_half = count - count % _BLOCK, dtype.itemsize == 2
+        dtype = _FLOAT32 if is_half else dtype
+        if whole == count:
+            return _box_muller(self.uniform(count, dtype))
         # Numbers are drawn for a last, partial block too, and then replaced; but not in float16.
-        values = np.resize(self.uniform(whole, dtype), count) if is_half else self.uniform(count, dtype)
-        values[:whole] = _box_muller(values[:whole])
-        if whole < count:
-            values[-_BLOCK:] = _box_muller(self.uniform(_BLOCK, dtype))
-        return values
+        uniforms = self.uniform((whole if is_half else count) + _BLOCK, dtype)
+        values = _box_muller(np.concatenate([uniforms[:whole], uniforms[-_BLOCK:]]))
+        return np.concatenate([values[: count - _BLOCK], values[whole:]])
 
     def _normals_one_by_one(self, count: int) -> np.ndarray:
         # Each two uniforms give two normals. An unused second one is kept, even for a later call.
-        spare = [] if self._spare_normal is None else [self._spare_normal]
-        uniforms = self.uniform(2 * ((count - len(spare) + 1) // 2), np.dtype(np.float64))
-        radius, angle = np.sqrt(-2 * np.log1p(-uniforms[1::2])), 2 * math.pi * uniforms[0::2]
-        uniforms[0::2], uniforms[1::2] = radius * np.cos(angle), radius * np.sin(angle)
-        values = np.concatenate([spare, uniforms])
+        values: Any = [] if self._spare_normal is None else [self._spare_normal]
+        pairs = (count - len(values) + 1) // 2
+        if pairs <= _BLOCK // 2:  # Python's own arithmetic is quicker for so few
+            words = iter(self._twister.random_raw(4 * pairs).tolist())
+            for a, b, c, d in zip(words, words, words, words):
+                values += _polar(math, ((a << 32 | b) & _MANTISSA) / 2**53, ((c << 32 | d) & _MANTISSA) / 2**53)
+        else:
+            uniforms = (self._pairs(2 * pairs) & _MANTISSA) / 2**53
+            values = np.concatenate([values, np.stack(_polar(np, uniforms[0::2], uniforms[1::2]), 1).reshape(-1)])
         self._spare_normal = float(values[-1]) if len(values) > count else None
-        return values[:count]
+        return np.array(values[:count])
 
-    def integers(self, shape: Shape, low: int, high: int) -> np.ndarray:
+    @_in_runs
+    def integers(self, count: int, low: int, high: int) -> np.ndarray:
         """Integers from `low` up to but not including `high`."""
-        count, span = math.prod(shape), high - low
-        draws = self.pairs(count) if span >= 2**28 else self.words(count)
-        return ((draws % span).view(np.int64) + low).reshape(shape)
+        draws = self.pairs(count) if high - low >= 2**28 else self.words(count)
+        values = (draws % (high - low)).view(_INT64)
+        return values + low if low else values
 
     def permutation(self, count: int) -> np.ndarray:
         """0 to `count` - 1, shuffled: position i swaps with a random position from i on."""
-        if count < 2:
-            return np.arange(count)
-        positions = np.arange(count - 1)
-        partners = positions + self.words(count - 1).view(np.int64) % (count - positions)
-        order = list(range(count))
-        for position, partner in enumerate(partners.tolist()):
-            order[position], order[partner] = order[partner], order[position]
-        return np.array(order)
+        order, done = np.arange(count), 0
+        while count - done > _RUN:
+            # So few swaps among so many places seldom touch one twice, and can then be made all at once.
+            run = math.isqrt(count - done) * 2 // 3
+            _swap(order, done, self._partners(done, run, count))
+            done += run
+        rest = order[done:].tolist()
+        for position, partner in enumerate((self._partners(done, len(rest) - 1, count) - done).tolist()):
+            rest[position], rest[partner] = rest[partner], rest[position]
+        order[done:] = rest
+        return order
+
+    def _partners(self, first: int, run: int, count: int) -> np.ndarray:
+        positions = np.arange(first, first + run)
+        return positions + self.words(len(positions)).view(_INT64) % (count - positions)
+
+
+def _swap(order: np.ndarray, first: int, partners: np.ndarray) -> None:
+    """Swap the elements from `first` on, one after another, with those at `partners`."""
+    end, sorted_partners = first + len(partners), np.sort(partners)
+    if len(partners) == 1 or (sorted_partners[0] >= end and (sorted_partners[1:] != sorted_partners[:-1]).all()):
+        order[first:end], order[partners] = order[partners], order[first:end].copy()
+    else:
+        _swap(order, first, partners[: len(partners) // 2])
+        _swap(order, first + len(partners) // 2, partners[len(partners) // 2 :])
+
+
+def _polar(library: Any, turn: Any, uniform: Any) -> tuple[Any, Any]:
+    radius, angle = library.sqrt(-2 * library.log1p(-uniform)), 2 * math.pi * turn
+    return radius * library.cos(angle), radius * library.sin(angle)
 
 
 def _box_muller(uniforms: np.ndarray) -> np.ndarray:
     """In each block, the first half gives radii and the second half angles."""
     halves = uniforms.reshape(-1, 2, _BLOCK // 2)
-    radius, angle = np.sqrt(-2 * np.log(1 - halves[:, 0])), 2 * math.pi * halves[:, 1]
-    return np.stack([radius * np.cos(angle), radius * np.sin(angle)], axis=1).reshape(-1)
+    one, minus_two, turn = _CONSTANTS[uniforms.itemsize]
+    radius, angle = np.sqrt(minus_two * np.log(one - halves[:, 0])), turn * halves[:, 1]
+    return np.concatenate([radius * np.cos(angle), radius * np.sin(angle)], 1).reshape(-1)

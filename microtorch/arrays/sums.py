@@ -59,7 +59,7 @@ def sum_of_squares(array: Array) -> Array:
 
 def dot(a: Array, b: Array, axes: Shape) -> Array:
     """The sum of `a * b` over sorted `axes`, which stay as dimensions of size 1. Large products are never stored."""
-    inner = _innermost(a, axes) if a.size >= _LONGEST_DOT and a.dtype in _BLAS_FLOATS else ()
+    inner = _innermost(a, axes, _LONGEST_DOT) if a.size >= _LONGEST_DOT and a.dtype in _BLAS_FLOATS else ()
     if not inner or a.shape != b.shape or not b.flags.c_contiguous:
         return total(a * b, axes, True)
     length = shapes.count(a.shape, inner)
@@ -67,10 +67,10 @@ def dot(a: Array, b: Array, axes: Shape) -> Array:
     return sums if inner == axes else total(sums, axes[: -len(inner)], True)
 
 
-def _innermost(array: Array, axes: Shape) -> Shape:
+def _innermost(array: Array, axes: Shape, longest: float) -> Shape:
     """The last of `axes`, if they make runs of neighbours that suit one vectorised sum each."""
     first = array.ndim
-    while first - 1 in axes and math.prod(array.shape[first - 1 :]) <= _LONGEST_DOT:
+    while first - 1 in axes and math.prod(array.shape[first - 1 :]) <= longest:
         first -= 1
     is_worth_it = array.flags.c_contiguous and math.prod(array.shape[first:]) >= 2 * _LANES
     return tuple(range(first, array.ndim)) if is_worth_it else ()
@@ -153,7 +153,7 @@ def _in_any_layout(axes: Shape, result: Shape, array: Array) -> Array:
 
 def _shortened(array: Array, axes: Shape, accumulator: np.dtype) -> Array:
     """An array with the same sum over `axes`, and few enough terms to add them one after another."""
-    if inner := _innermost(array, axes):
+    if inner := _innermost(array, axes, _LONGEST_DOT if array.itemsize == 2 else math.inf):  # summed pairwise
         array = array.sum(inner, accumulator, keepdims=True)
     while (terms := shapes.count(array.shape, axes)) > _LONGEST_UNFOLDED:
         long_axes = [axis for axis in axes if array.shape[axis] > 1]

@@ -430,9 +430,9 @@ class Session:
 
 
 def _is_a_batch(args: Sequence[Any]) -> bool:
-    """Whether a draw is of noise or rows for a step. A few numbers are more likely to be for an `if`."""
+    """Whether a draw is of noise or rows for a step. A few numbers are likelier for an `if`, and millions for data."""
     sizes = args[-1] if args and isinstance(args[-1], (tuple, list)) else args
-    return all(type(size) is int for size in sizes) and math.prod(sizes) >= 16
+    return all(type(size) is int for size in sizes) and 16 <= math.prod(sizes) <= 2**22
 
 
 def _is_users(kind: type) -> bool:

@@ -58,8 +58,9 @@ class Writer:
         """An expression for `draw(count)`."""
         from microtorch.compiler.codegen import twister  # imports Numba
 
-        if draw.__func__ is Generator._words and count >= 2048:
-            return f"{self.name(twister.words)}({self.name(draw.__self__)}, {count})"
+        quicker = {Generator._words: twister.words, Generator._pairs: twister.pairs}.get(draw.__func__)
+        if quicker is not None and count >= 1024:
+            return f"{self.name(quicker)}({self.name(draw.__self__)}, {count})"
         return f"{self.name(draw)}({count})"
 
     def guard_layout(self, array: str, source: str, shape: Any, strides: Any, dtype: np.dtype) -> None:

@@ -164,8 +164,10 @@ def correlate_weight(input: Tracer, output: Tracer, windows: Windows) -> Tracer:
     blocks, padded = -(-filters // R), -(-depth // C) * C
     table += [offset for offset, _ in sorted(found, key=lambda pair: pair[1])] + [0] * (padded - depth)
     pieces = pieces_for(output.size * depth // 8 + 4 * (input.size + output.size))
-    slots = min(pieces, sizes["units"], max(_MOST_PARTIAL_SUMS // value.size, 1))
-    parts = min(-(-min(pieces, threads.get_num_threads()) // slots), groups * blocks)
+    count = min(pieces, threads.get_num_threads())
+    most = min(pieces, sizes["units"], max(_MOST_PARTIAL_SUMS // value.size, 1))
+    slots = max(n for n in range(1, most + 1) if n % count == 0 or count % n == 0)  # so that all threads get as much
+    parts = min(-(-count // slots), groups * blocks)
     sizes |= {"R": R, "C": C, "wide": -(-canvas.span // sizes["lanes"]) * sizes["lanes"], "depth": padded}
     sizes |= {"blocks": blocks, "slots": slots, "parts": parts}
     partial = np.zeros((slots, groups, blocks * R, padded), value.dtype)
@@ -182,8 +184,15 @@ def _plan(
     down, across = axes(windows, transposed)
     planes = channels // windows.groups * len(down.sources) * len(across.sources)
     span = min(max(_CANVAS_BYTES // input.itemsize // planes, _SPANS[0]), _SPANS[1])
-    span = min(span, max(batch * down.length * across.pitch * windows.groups // threads.get_num_threads(), 64))
-    canvas = canvas_for(windows, transposed, batch, span)
+    count, tile = threads.get_num_threads(), 3 * lanes
+
+    def time(canvas: Canvas) -> float:
+        units = -(-batch // canvas.images) * -(-down.length // canvas.rows)
+        return -(-units // count) * (-(-canvas.span // tile) * tile + canvas.plane / 8 + lanes)
+
+    canvas = min(
+        (canvas_for(windows, transposed, batch, max(span * part // 24, 1)) for part in range(28, 3, -1)), key=time
+    )
     sources, bands = canvas.sources(), -(-down.length // canvas.rows)
     plane = (-(-canvas.plane // lanes) | 1) * lanes  # an odd number of vectors, so that planes do not share cache sets
     sizes = {

@@ -120,11 +120,13 @@ class _Writer:
         return f"v{self.count}"
 
     def element(self, view: View, extra: str = "") -> str:
-        pointer = self.pointers.setdefault((view.buffer, view.offset), f"p{len(self.pointers)}")
+        # Odd and even elements come through one pointer, so that LLVM can read or write them as whole vectors.
+        phase = view.offset % view.strides[-1] if view.strides and 1 < view.strides[-1] <= 4 else 0
+        pointer = self.pointers.setdefault((view.buffer, view.offset - phase), f"p{len(self.pointers)}")
         terms = [
             f"i{dim}" if stride == 1 else f"{stride} * i{dim}" for dim, stride in enumerate(view.strides) if stride
         ]
-        return f"{pointer}[{' + '.join([*terms, extra] if extra else terms) or 0}]"
+        return f"{pointer}[{' + '.join(str(term) for term in (*terms, phase, extra) if term) or 0}]"
 
     def read(self, operand: Operand, dtype: np.dtype | None = None) -> str:
         if isinstance(operand, Literal):

@@ -41,7 +41,31 @@ def fused(steps: list[Step]) -> list[Group]:
             last_check = place
         else:
             last_write[step.out.buffer] = place
-    return groups
+    return _sunk(groups)
+
+
+def _sunk(groups: list[Group]) -> list[Group]:
+    """Let each group join the first that has to come after it. Its steps came too early to know of that one."""
+    kept = dict(enumerate(groups))
+    next_write: dict[Buffer, int] = {}
+    next_use: dict[Buffer, int] = {}
+    for at in reversed(range(len(groups))):
+        group, never = groups[at], len(groups)
+        written = {step.out.buffer for step in group.steps if step.out is not None}
+        used = {view.buffer for step in group.steps for view in step.views}
+        place = min(
+            [next_use.get(one, never) for one in written] + [next_write.get(one, never) for one in used], default=never
+        )
+        steps = [*group.steps, *kept[place].steps] if place < never else []
+        may_move = steps and not any(step.out is None or step.scattered for step in steps)
+        if may_move and (both := merged(group, kept[place])) is not None:
+            kept[place] = both
+            del kept[at]
+        else:
+            place = at
+        next_write |= {one: min(next_write.get(one, never), place) for one in written}
+        next_use |= {one: min(next_use.get(one, never), place) for one in used}
+    return list(kept.values())
 
 
 def _must_follow_checks(step: Step) -> bool:
@@ -54,7 +78,7 @@ def _put(step: Step, groups: list[Group], earliest: int) -> int:
     if step.is_loop:
         step = _in_loop_order(step)
         for place in range(earliest, min(earliest + _GROUPS_TRIED, len(groups))):
-            if (joined := _joined(groups[place], step)) is not None:
+            if (joined := merged(groups[place], Group(step.shape, [step]))) is not None:
                 groups[place] = joined
                 return place
     groups.append(Group(step.shape if step.is_loop else None, [step]))
@@ -109,18 +133,18 @@ def _split(step: Step, shape: Shape) -> Step:
     return step.with_views(finer)
 
 
-def _joined(group: Group, step: Step) -> Group | None:
-    """`group` with `step` added, if that is both right and worth while."""
-    if group.shape is None or (shape := _common_shape(group.shape, step.shape)) is None:
+def merged(first: Group, second: Group) -> Group | None:
+    """One group with the steps of both, if that is both right and worth while."""
+    if first.shape is None or second.shape is None or (shape := _common_shape(first.shape, second.shape)) is None:
         return None
-    if shape and shape[-1] < _SHORTEST_VECTORISED <= min(group.shape[-1], step.shape[-1]):
+    if shape and shape[-1] < _SHORTEST_VECTORISED <= min(first.shape[-1], second.shape[-1]):
         return None
-    steps, step = [_split(one, shape) for one in group.steps], _split(step, shape)
-    if any(_clash(earlier, step) or _clash(step, earlier) for earlier in steps):
+    earlier, later = ([_split(step, shape) for step in group.steps] for group in (first, second))
+    if any(_clash(one, other) or _clash(other, one) for one, other in itertools.product(earlier, later)):
         return None
-    known = {view for one in steps for view in one.views}
-    is_related = not shape or any(view in known and any(view.strides) for view in step.views)
-    return Group(shape, [*steps, step]) if is_related and len(known.union(step.views)) <= MOST_POINTERS else None
+    known, new = ({view for step in steps for view in step.views} for steps in (earlier, later))
+    is_related = not shape or any(any(view.strides) for view in known & new)
+    return Group(shape, earlier + later) if is_related and len(known | new) <= MOST_POINTERS else None
 
 
 def _clash(writer: Step, other: Step) -> bool:

@@ -17,6 +17,7 @@ from microtorch.arrays.array_mode import array_mode
 from microtorch.compiler.codegen import blas, native, planning
 from microtorch.compiler.codegen.emit import ONLY_PIECE, Kernel, emit
 from microtorch.compiler.codegen.fusion import Group, fused
+from microtorch.compiler.codegen.recomputing import recomputed
 from microtorch.compiler.codegen.sharing import pieces_for
 from microtorch.compiler.codegen.team import LEADING, team
 from microtorch.compiler.program.recorder import flat_memory
@@ -32,7 +33,7 @@ class Executable:
 
     def __init__(self, steps: list[Step], kept: Sequence[Buffer]) -> None:
         """What is left in the `kept` buffers stays there until the path ends."""
-        groups, results = fused(steps), set(kept)
+        groups, results = recomputed(fused(steps), kept), set(kept)
         last_read = {view.buffer: at for at, group in enumerate(groups) for step in group.steps for view in step.reads}
         calls: list[Kernel | Step] = []
         for at, group in enumerate(groups):
@@ -160,6 +161,7 @@ def _product_kernel(address: int, size_type: str, c: View, a: View, b: View) -> 
     if len(stack) < pieces:  # each tile rearranges its operands anew, so there are no more than the threads need
         pieces = min(pieces, threads.get_num_threads())
     down, across = products.grid(rows, columns, -(-pieces // len(stack)))
+    across *= products.strips(-(-rows // down), -(-columns // across), terms)
     tiles = list(itertools.product(stack, threads.spans(rows, down), _whole_lines(columns, across)))
     plan = [address, a_order, b_order, terms, a_lead, b_lead, c_lead, len(tiles)]
     for position, height, width in tiles:

@@ -16,9 +16,9 @@ _TWIST = """\
                 state[i] = state[i + {}] ^ (mixed >> 1) ^ ((mixed & 1) * 0x9908B0DF)
 """
 _SOURCE = f"""\
-@kernel(uint32, uint64)
-def loop(state, out):
-    count, done, at = int64(out[0]), 0, int64(state[624])
+@kernel(uint32, {{word}}, int64)
+def loop(state, out, size):
+    count, done, at = size[0], 0, int64(state[624])
     while done < count:
         if at == 624:
             at = 0
@@ -31,15 +31,30 @@ def loop(state, out):
             out[done + i] = word ^ (word >> 18)
         done, at = done + run, at + run
     state[624] = at
+{{swap}}\
     return 0
 """
-_Kernel = ctypes.PYFUNCTYPE(ctypes.c_int32, ctypes.c_void_p, ctypes.c_void_p)
+# In memory, the high word of a pair comes second.
+_SWAP = """\
+    for i in range(count // 2):
+        out[2 * i], out[2 * i + 1] = out[2 * i + 1], out[2 * i]
+"""
+_WORDS, _PAIRS = _SOURCE.format(word="uint64", swap=""), _SOURCE.format(word="uint32", swap=_SWAP)
+_Kernel = ctypes.PYFUNCTYPE(ctypes.c_int32, ctypes.c_void_p, ctypes.c_void_p, ctypes.POINTER(ctypes.c_int64))
 
 
 def words(generator: Generator, count: int) -> np.ndarray:
-    """`generator.words(count)`, for a count above 0."""
+    """`generator.words(count)`."""
+    return _drawn(_WORDS, generator, count, count)
+
+
+def pairs(generator: Generator, count: int) -> np.ndarray:
+    """`generator.pairs(count)`."""
+    return _drawn(_PAIRS, generator, count, 2 * count)
+
+
+def _drawn(source: str, generator: Generator, count: int, words: int) -> np.ndarray:
     out, twister = np.empty(count, np.uint64), generator._twister
-    out[0] = count
     with twister.lock:
-        _Kernel(native.load(_SOURCE))(twister.ctypes.state_address, out.ctypes.data)
+        _Kernel(native.load(source))(twister.ctypes.state_address, out.ctypes.data, ctypes.c_int64(words))
     return out

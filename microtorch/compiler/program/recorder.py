@@ -18,6 +18,7 @@ from microtorch.compiler.program.steps import Buffer, Literal, Operand, Refusal,
 from microtorch.compiler.program.tracers import Number, Tracer, is_array, value_of
 
 MOST_STEPS = 50_000
+_LONG = 2**15  # elements
 
 
 def flat_memory(array: np.ndarray) -> np.ndarray:
@@ -125,6 +126,10 @@ class Recorder:
         axis = tuple(range(array.ndim)) if axis is None else axis
         axes = () if axis == () else shapes.axes(axis, array.ndim)
         source = array if dtype is None else array.astype(dtype, copy=False)
+        parts = max(parts for parts in range(1, 65) if source.size % parts == 0) if source.size >= _LONG else 1
+        if len(axes) == array.ndim and source.flags.c_contiguous and parts > 1:  # so that threads can share it
+            partial = self.reduce(combine, source.reshape(parts, -1), 1, None, False)
+            return self.reduce(combine, partial.reshape(-1, *[1] * (array.ndim - 1)), None, None, keepdims)
         start = {"initial": combine == "minimum"} if source.dtype == bool else {}  # all() and any() of nothing
         value = getattr(np, combine).reduce(source.value, axes, source.dtype, keepdims=True, **start)
         out, needed = self.result(np.array(value, order="C"), source)

@@ -62,7 +62,18 @@ class View(NamedTuple):
         return math.prod(size for size, stride in zip(self.shape, self.strides) if stride) == self.buffer.size
 
     def overlaps(self, other: View) -> bool:
-        return self.buffer is other.buffer and self.start < other.end and other.start < self.end
+        """Whether the two may share an element. Those that interleave, as odd and even rows do, share none."""
+        if self.buffer is not other.buffer or self.start >= other.end or other.start >= self.end:
+            return False
+        if (self.shape, self.strides) != (other.shape, other.strides) or min(self.strides, default=0) < 0:
+            return True
+        dims, extent = sorted(zip(self.strides, self.shape)), 1
+        for at, (stride, size) in enumerate(dims):
+            period = math.gcd(*(outer for outer, _ in dims[at:]))
+            if period and extent <= (self.offset - other.offset) % period <= period - extent:
+                return False
+            extent += stride * (size - 1)
+        return True
 
     def within(self, memory: np.ndarray) -> np.ndarray:
         """The NumPy array for this view, given the flat memory of its buffer."""

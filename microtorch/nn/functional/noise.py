@@ -7,6 +7,7 @@ import warnings
 import numpy as np
 
 from microtorch.arrays import dtypes
+from microtorch.arrays.stream import in_runs
 from microtorch.extensions.declaring import composite
 from microtorch.random import default_generator, in_memory_order
 from microtorch.tensors import Tensor
@@ -50,7 +51,8 @@ def _noise(input: Tensor, count: int, p: float) -> np.ndarray:
     dtypes.require_floating("dropout", input)
     if p == 1:
         return np.zeros(count, input._array.dtype)
-    return default_generator.below(count, 1 - p).astype(input._array.dtype) * float(1 / (1 - p))
+    dtype = input._array.dtype
+    return in_runs(count, lambda run: default_generator.below(run, 1 - p).astype(dtype) * float(1 / (1 - p)))
 
 
 def _masked(input: Tensor, noise: np.ndarray, inplace: bool) -> Tensor:

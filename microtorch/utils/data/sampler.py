@@ -65,9 +65,9 @@ class RandomSampler(Sampler[int]):
             return
         rounds, rest = divmod(self.num_samples, size)
         for _ in range(rounds):
-            yield randperm(size, generator=generator).tolist()
+            yield from _in_lists(randperm(size, generator=generator))
         if rest:
-            yield randperm(size, generator=generator)[:rest].tolist()
+            yield from _in_lists(randperm(size, generator=generator)[:rest])
         elif self.generator is not None:
             generator.words(size - 1)  # PyTorch shuffles once more, and discards the result
 
@@ -82,7 +82,7 @@ class SubsetRandomSampler(Sampler[int]):
         self.indices, self.generator = indices, generator
 
     def __iter__(self) -> Iterator[int]:
-        for position in randperm(len(self), generator=self.generator).tolist():
+        for position in itertools.chain.from_iterable(_in_lists(randperm(len(self), generator=self.generator))):
             yield self.indices[position]
 
     def __len__(self) -> int:
@@ -122,6 +122,12 @@ class BatchSampler(Sampler[list[int]]):
 
     def __len__(self) -> int:
         return batch_count(len(self.sampler), self.batch_size, self.drop_last)
+
+
+def _in_lists(indices: Any) -> Iterator[list[int]]:
+    """A few at a time, since a Python int takes five times the memory."""
+    array = indices.numpy()
+    return (array[start : start + 2**14].tolist() for start in range(0, len(array), 2**14))
 
 
 def in_batches(items: Iterable[Any], batch_size: int, drop_last: bool) -> Iterator[list[Any]]:
