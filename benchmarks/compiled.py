@@ -24,7 +24,7 @@ from workloads import WORKLOADS, Step, Workload
 
 STEPS = [workload for workload in WORKLOADS if "DataLoader" not in workload.name]
 # How many rounds each of LOOPS makes as a whole script
-ROUNDS = [5000, 5000, 20, 3000, 2000, 5000, 1000, 500]
+ROUNDS = [5000, 5000, 20, 3000, 2000, 5000, 10_000, 2000, 1000, 500]
 SCRIPT = """\
 import sys
 sys.path.insert(0, {folder!r})

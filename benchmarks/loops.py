@@ -134,6 +134,35 @@ def ragged_sequences(torch: Any) -> Losses:
         yield loss.item()
 
 
+def letters_through_a_cell(torch: Any) -> Losses:
+    nn, names = torch.nn, random.Random(0)
+    cell, head, letters = nn.RNNCell(57, 128), nn.Linear(128, 18), torch.eye(57)
+    parameters = [*cell.parameters(), *head.parameters()]
+    while True:
+        name, hidden = letters[torch.randint(57, (names.randrange(3, 12), 1))], torch.zeros(1, 128)
+        for position in range(name.size(0)):
+            hidden = cell(name[position], hidden)
+        loss = nn.functional.cross_entropy(head(hidden), torch.randint(18, (1,)))
+        loss.backward()
+        for parameter in parameters:
+            parameter.data.add_(parameter.grad.data, alpha=-0.005)
+            parameter.grad.zero_()
+        yield loss.item()
+
+
+def noisy_regression(torch: Any) -> Losses:
+    weight, bias = torch.zeros(3, requires_grad=True), torch.zeros(1, requires_grad=True)
+    while True:
+        x = torch.randn(10, 3)
+        y = x[:, 0] * 2 - x[:, 2] + 0.1 * torch.randn(10)
+        loss = ((x @ weight + bias - y) ** 2).mean()
+        loss.backward()
+        for parameter in (weight, bias):
+            parameter.data -= 0.01 * parameter.grad.data
+            parameter.grad.data.zero_()
+        yield loss.item()
+
+
 def reinforce(torch: Any) -> Losses:
     nn, world = torch.nn, random.Random(0)
     policy = nn.Sequential(nn.Linear(4, 32), nn.ReLU(), nn.Linear(32, 2), nn.Softmax(-1))
@@ -164,6 +193,8 @@ LOOPS = [
         "GAN": gan,
         "Polynomial, updated by hand": polynomial,
         "Character model, updated by hand": character_model,
+        "Regression on fresh noise, updated by hand": noisy_regression,
+        "Letters through an RNNCell, updated by hand": letters_through_a_cell,
         "RNN over ragged sequences": ragged_sequences,
         "REINFORCE": reinforce,
     }.items()

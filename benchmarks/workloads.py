@@ -169,6 +169,7 @@ WORKLOADS = [
     workload("LeNet, 3x32x32, batch 32", lenet, channels=3, side=32, batch=32),
     workload("MLP 784-256-10, batch 128", mlp, dense=Dense((784, 256, 10), 128)),
     workload("LSTM, width 64, 32 steps, batch 16", recurrent, kind="LSTM", width=64, steps=32, batch=16),
+    workload("LSTM, width 48, 50 steps, batch 8", recurrent, kind="LSTM", width=48, steps=50, batch=8),
     workload("Transformer, width 64, 32 tokens, batch 16", transformer, width=64, tokens=32, batch=16, dropout=0.0),
     workload("Transformer, width 48, 24 tokens, dropout", transformer, width=48, tokens=24, batch=16, dropout=0.1),
     workload("MLP 1024-1024-1024-10, batch 512", mlp, dense=Dense((1024, 1024, 1024, 10), 512)),

@@ -21,10 +21,11 @@ def main() -> None:
     """Learn to imitate a random network."""
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--epochs", type=int, default=20)
-    parser.add_argument("--threads", type=int, default=1, help="for each process (default: %(default)s)")
+    parser.add_argument("--threads", type=int, help="for each process (default: its share of the cores)")
     options = parser.parse_args()
     distributed.init_process_group()
-    torch.set_num_threads(options.threads)
+    if options.threads:
+        torch.set_num_threads(options.threads)
     if BATCH % distributed.get_world_size():
         parser.error(f"the number of processes must divide the batch of {BATCH}")
 

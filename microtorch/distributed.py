@@ -16,7 +16,7 @@ from typing import Any
 
 import numpy as np
 
-from microtorch.arrays import dtypes
+from microtorch.arrays import dtypes, threads
 from microtorch.compat import unsupported
 from microtorch.tensors import Tensor
 from microtorch.tensors.creation import from_numpy
@@ -52,6 +52,9 @@ class _World:
         self.require_running()
         self.ranks = MPI.COMM_WORLD.Dup()
         self.rank, self.size = self.ranks.rank, self.ranks.size
+        neighbours = self.ranks.Split_type(MPI.COMM_TYPE_SHARED)
+        threads.share_among(neighbours.size)
+        neighbours.Free()
         self.is_open, self.finished = False, 0  # how many exchanges this rank has finished
         # On leaving, each rank tells the others how many it finished.
         self.others = [rank for rank in range(self.size) if rank != self.rank]

@@ -1,39 +1,50 @@
 """Convolution of arrays shaped [batch, channels, *space], as matrix products.
 
-What each tap reads is copied into a row of a matrix ("im2col"), and the filters multiply that. This is done for a few
-images at a time, so that the matrix stays in the cache. `phases.py` has the layout that makes those copies quick.
+A few images at a time are copied into strips of [row, tap across, channel, image and column]: once for each position
+that the kernel has across a row. The strips of the rows that a window covers then lie together, and are the matrix that
+the filters multiply to give one row of results. Neighbouring matrices overlap, so nothing is copied for the taps down.
 """
 
 from __future__ import annotations
 
+import bisect
 import functools
 import itertools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from microtorch.arrays import Array, Shape, devices, kernels, products, threads
-from microtorch.arrays.phases import Canvas, Run, canvas_for
-from microtorch.arrays.windows import Windows
+from microtorch.arrays import Array, devices, kernels, products, sums, threads
+from microtorch.arrays.windows import Reading, Windows
 
-_AT_ONCE, _AT_ONCE_ON_GPU = 2**19, 2**27  # elements of columns and results
-_LEAST_SPAN = 512  # BLAS rearranges the filters for every product, which must be long enough to repay that
+_AT_ONCE, _AT_ONCE_ON_GPU = 2**20, 2**26  # elements of strips and results
+_LINE = 320  # the columns of a product, where nothing speaks for fewer
 _MOST_PARTIAL_SUMS = 2**22  # elements
-Piece = tuple[slice, int]  # some images, and the first row of a band
+
+
+class _Piece(NamedTuple):
+    images: slice
+    rows: slice  # of the results
+    columns: slice
 
 
 def correlate(input: Array, weight: Array, bias: Array, windows: Windows, transposed: bool = False) -> Array:
     """The convolution. Or its transpose, in which `input` is shaped like the convolution's result."""
     channels = weight.shape[1] * windows.groups if transposed else len(weight)
     shape = (len(input), channels, *(windows.space if transposed else windows.counts))
-    if _is_one_window(windows) or not input.size:
-        matrix = weight.reshape(len(weight), -1)
-        if not input.size:
-            return devices.library_of(input).zeros(shape, input.dtype)
-        result = products.matmul(input.reshape(len(input), -1), matrix if transposed else matrix.T).reshape(shape)
-        return result if bias is None else result + bias.reshape(-1, *[1] * len(windows.space))
+    if not input.size:
+        return devices.library_of(input).zeros(shape, input.dtype)
+    if _is_one_window(windows) or _is_pointwise(input, weight.size, windows):
+        matrix = weight.reshape(len(weight), -1).T if transposed else weight.reshape(len(weight), -1)
+        if _is_one_window(windows):
+            result = products.matmul(input.reshape(len(input), -1), matrix.T).reshape(shape)
+        else:
+            result = products.matmul(matrix, input.reshape(*input.shape[:2], -1)).reshape(shape)
+        if bias is not None:
+            result += bias.reshape(-1, *[1] * len(windows.space))
+        return result
     flat = _two_dimensional(windows)
     input = input.reshape(*input.shape[:2], *(flat.counts if transposed else flat.space))
     weight = weight.reshape(flat.groups, -1, weight.shape[1], *flat.kernel)
@@ -48,6 +59,9 @@ def correlate_weight(input: Array, output: Array, windows: Windows) -> Array:
         return devices.library_of(input).zeros(shape, input.dtype)
     if _is_one_window(windows):
         return products.matmul(output.reshape(len(input), -1).T, input.reshape(len(input), -1)).reshape(shape)
+    if _is_pointwise(input, math.prod(shape), windows):
+        input, output = (one.reshape(*one.shape[:2], -1) for one in (input, output))
+        return sums.total(products.matmul(output, input.swapaxes(1, 2)), (0,)).reshape(shape)
     flat = _two_dimensional(windows)
     input, output = input.reshape(*input.shape[:2], *flat.space), output.reshape(*output.shape[:2], *flat.counts)
     routine = input.library.correlate_weight if isinstance(input, devices.Proxy) else correlate_weight_in_pieces
@@ -59,140 +73,150 @@ def _is_one_window(windows: Windows) -> bool:
     return windows.kernel == windows.space == windows.padded and windows.groups == 1
 
 
+def _is_pointwise(input: Array, weights: int, windows: Windows) -> bool:
+    """Whether each image is itself the matrix to multiply, and large enough for a product of its own."""
+    is_plain = max(windows.kernel + windows.stride) == windows.groups == 1 and windows.padded == windows.space
+    return is_plain and type(input) is np.ndarray and math.prod(windows.space) ** 2 >= max(weights, 2**12)
+
+
 @functools.lru_cache(maxsize=256)
 def _two_dimensional(windows: Windows) -> Windows:
-    """A signal is one row; or if it is long, one column, which can be cut into bands."""
-    if (
-        windows.kernel == windows.stride == (1, 1) and windows.padded == windows.space
-    ):  # any rows will do: take long ones
+    """A signal is one row. For a 1x1 filter any rows will do, and long ones are quicker."""
+    if len(windows.space) == 1:
+        fields: Any = [(neutral, *field) for neutral, field in zip((1, 1, 1, 1, 0, 0), windows[:6])]
+        return Windows._make([*fields, windows.groups])
+    if windows.kernel == windows.stride == (1, 1) and windows.padded == windows.space:
         height, width = windows.space
-        joined = max(rows for rows in range(1, max(_LEAST_SPAN // width, 1) + 1) if height % rows == 0)
+        joined = max(rows for rows in range(1, max(_LINE // width, 1) + 1) if height % rows == 0)
         return windows._replace(space=(height // joined, width * joined))
-    if len(windows.space) == 2:
-        return windows
-    order = -1 if windows.space[0] > 2 * _LEAST_SPAN else 1
-    fields: Any = [(neutral, *field)[::order] for neutral, field in zip((1, 1, 1, 1, 0, 0), windows[:6])]
-    return Windows._make([*fields, windows.groups])
+    return windows
 
 
 def correlate_in_pieces(input: Array, weight: Array, bias: Array, windows: Windows, transposed: bool) -> Array:
     """`weight` is [group, output channel, input channel, *kernel]. Transposed, the two kinds of channel swap roles."""
     library, groups = devices.library_of(input), windows.groups
-    channels = groups * weight.shape[2 if transposed else 1]
-    result = library.empty((len(input), channels, *(windows.space if transposed else windows.counts)), input.dtype)
-    canvas, pieces = _cut(input, channels, windows, transposed)
-    targets = []
-    for (rows, down), (cells, across) in itertools.product(canvas.down.targets, canvas.across.targets):
-        target = result[:, :, _slice(rows), _slice(cells)]
-        if not down or not across:  # the stride skips these cells
-            target[...] = 0 if bias is None else bias[:, None, None]
-        elif transposed:
-            filters = weight[..., _slice(down[0].taps), _slice(across[0].taps)].transpose(0, 3, 4, 1, 2)
-            targets.append(
-                (target, filters.copy().reshape(groups, -1, channels // groups).swapaxes(1, 2), down, across)
-            )
-        else:
-            targets.append((target, weight.reshape(groups, channels // groups, -1), down, across))
+    channels = weight.shape[2 if transposed else 1]
+    shape = (len(input), groups * channels, *(windows.space if transposed else windows.counts))
+    result, (downs, acrosses) = library.empty(shape, input.dtype), windows.readings(transposed)
+    weight = weight.transpose((0, 2, 3, 4, 1) if transposed else (0, 1, 3, 4, 2))  # input channels last
 
-    def compute(piece: Piece) -> None:
-        painted = _painted(input, canvas, piece)
-        for target, filters, down, across in targets:
-            if transposed:
-                columns = _taps(painted, canvas, groups, down[0], across[0]).transpose(0, 2, 3, 1, 4)
-            else:
-                columns = _columns(painted, canvas, windows, down, across)
-            out = (filters @ columns.reshape(groups, -1, canvas.span)).reshape(channels, -1)
-            if bias is not None:
-                out += bias[:, None]
-            part, wide = _band(target, out, canvas, piece)
-            part[...] = wide
+    def filters_for(down: Reading, across: Reading) -> Array:
+        return weight[:, :, _slice(down.taps), _slice(across.taps)].copy().reshape(groups, 1, channels, -1)
 
-    _each(input, compute, pieces)
+    def compute(job: tuple[Reading, _Piece]) -> None:
+        across, piece = job
+        strips, top = _strips(input, groups, downs, across, piece)
+        for down in downs:
+            part = _part(result[:, :, _slice(down.cells), _slice(across.cells)], groups, piece)
+            if part.size and down.taps and across.taps:
+                out = filters[down, across] @ _matrices(strips, top, down, piece, part.shape[1])
+                if bias is not None:
+                    out += bias.reshape(groups, 1, channels, 1)
+                kernels.copy_into(part, out.reshape(part.shape))
+            else:  # the stride skips these cells
+                part[...] = 0 if bias is None else bias.reshape(groups, 1, channels, 1, 1)
+
+    pairs = list(itertools.product(downs, acrosses))
+    filters = dict(zip(pairs, _each(input, lambda pair: filters_for(*pair), pairs, weight.size)))
+    # OpenBLAS is much quicker on a product so small that it need not rearrange the operands first.
+    line = products.MOST_UNPACKED // (max(one.size for one in filters.values()) // groups or 1) // 16 * 16
+    line = min(line, _LINE) if line >= 64 else _LINE
+    jobs = [(across, piece) for across in acrosses for piece in _pieces(input, shape[1], downs[0], across, line)]
+    _each(input, compute, jobs, input.size + result.size)
     return result
 
 
 def correlate_weight_in_pieces(input: Array, output: Array, windows: Windows) -> Array:
     """The result is [group, output channel, input channel and kernel]."""
-    groups, channels = windows.groups, output.shape[1]
-    canvas, pieces = _cut(input, channels, windows, False)
-    (_, down), (_, across) = canvas.down.targets[0], canvas.across.targets[0]
+    groups, ((down,), (across,)) = windows.groups, windows.readings(False)
+    pieces = _pieces(input, output.shape[1], down, across, 2 * _LINE)
 
     def add_up(some: slice) -> Array:
         total: Array = None
         for piece in pieces[some]:
-            grad = devices.library_of(input).zeros((channels, canvas.span), input.dtype)
-            part, wide = _band(output, grad, canvas, piece)
-            wide[...] = part
-            columns = _columns(_painted(input, canvas, piece), canvas, windows, down, across)
-            term = columns.reshape(groups, -1, canvas.span) @ grad.reshape(groups, -1, canvas.span).swapaxes(1, 2)
-            total = term if total is None else np.add(total, term, out=total)
+            grad = _part(output, groups, piece)
+            matrices = _matrices(*_strips(input, groups, [down], across, piece), down, piece, grad.shape[1])
+            terms = matrices @ kernels.copied(grad).reshape(*grad.shape[:3], -1).swapaxes(2, 3)
+            total = terms.sum(1) if total is None else np.add(total, terms.sum(1), out=total)
         return total
 
-    size = channels * input.shape[1] // groups * math.prod(windows.kernel)
-    totals = _each(input, add_up, threads.spans(len(pieces), min(max(_MOST_PARTIAL_SUMS // size, 2), 64)))
-    return kernels.contiguous(functools.reduce(np.add, totals).swapaxes(1, 2))
+    size = output.shape[1] * input.shape[1] // groups * math.prod(windows.kernel)
+    runs = threads.spans(len(pieces), min(max(_MOST_PARTIAL_SUMS // size, 2), 64))
+    total = functools.reduce(np.add, _each(input, add_up, runs, input.size + output.size))
+    total = total.reshape(groups, math.prod(windows.kernel), -1, output.shape[1] // groups)
+    return total.transpose(0, 3, 2, 1).copy().reshape(groups, output.shape[1] // groups, -1)
 
 
-def _cut(input: Array, channels: int, windows: Windows, transposed: bool) -> tuple[Canvas, list[Piece]]:
-    taps = math.prod(windows.kernel) // (math.prod(windows.stride) if transposed else 1) or 1
-    span = (_AT_ONCE if devices.on_host(input) else _AT_ONCE_ON_GPU) // (input.shape[1] * taps + channels)
-    canvas = canvas_for(windows, transposed, len(input), max(span, _LEAST_SPAN))
-    batches = [slice(first, first + canvas.images) for first in range(0, len(input), canvas.images)]
-    return canvas, list(itertools.product(batches, range(0, canvas.down.length, canvas.rows)))
+def _pieces(input: Array, channels: int, down: Reading, across: Reading, line: int) -> list[_Piece]:
+    """Pieces whose strips and results stay in the cache, each with about `line` results in a row of its images."""
+    batch, height, width = len(input), len(down.cells), len(across.cells)
+    for_a_result = input.shape[1] * len(across.taps) * down.stride + channels
+    if devices.on_host(input):
+        room = max(_AT_ONCE // for_a_result, line * min(height, 4))
+        images = min(max(line // width, room // width if height == 1 else 0, 1), -(-batch // 2))
+    else:  # where a product copies its operands
+        room = max(_AT_ONCE_ON_GPU // (for_a_result * max(len(down.taps), 1)), 1)
+        images = max(min(room // width, batch), 1)
+    counts = -(-batch // images), -(-height * images * width // room), -(-width // room)
+    counts = (counts[0] + counts[0] % 2 * (counts[0] > 1), *counts[1:])
+    return list(itertools.starmap(_Piece, itertools.product(*map(threads.spans, (batch, height, width), counts))))
 
 
-def _each(input: Array, function: Callable[[Any], Array], pieces: Sequence[Any]) -> list[Array]:
+def _each(input: Array, function: Callable[[Any], Array], jobs: Sequence[Any], elements: int) -> list[Array]:
     if not devices.on_host(input):
-        return list(map(function, pieces))
-    with threads.cores:  # even for one piece, whose product would wake BLAS's threads
-        return threads.each(function, pieces)
+        return list(map(function, jobs))
+    with threads.cores:  # even on one thread, as a product would wake BLAS's
+        return threads.each(function, jobs) if elements > _AT_ONCE // 32 else list(map(function, jobs))
 
 
-def _painted(input: Array, canvas: Canvas, piece: Piece) -> Array:
-    """The canvas for one piece of `input`, as [channel, source, plane]."""
-    (images, top), sources, lead = piece, canvas.sources(), canvas.across.lead
-    batch, top, height = input[images], top - canvas.down.lead, canvas.rows + canvas.down.reach
-    painted = devices.library_of(input).zeros((input.shape[1], len(sources), canvas.plane), input.dtype)
-    planes = painted[..., : height * canvas.line].reshape(*painted.shape[:2], height, canvas.images, -1)
-    for at, (rows, cells) in enumerate(sources):
-        rows, first = rows[max(top, 0) : max(top + height, 0)], max(-top, 0)
-        if rows and cells:
-            source = batch[:, :, _slice(rows), _slice(cells)].transpose(1, 2, 0, 3)
-            planes[:, at, first : first + len(rows), : len(batch), lead : lead + len(cells)] = source
-    return painted
+def _strips(input: Array, groups: int, downs: Sequence[Reading], across: Reading, piece: _Piece) -> tuple[Array, int]:
+    """The strips for one piece, as [group, row, tap across, channel, image, column]; and the row that they start at."""
+    top = min(down.first + piece.rows.start * down.stride for down in downs)
+    bottom = max(down.last + (piece.rows.stop - 1) * down.stride for down in downs) + 1
+    library, (height, width) = devices.library_of(input), input.shape[2:]
+    rows, into = _inside(range(top, bottom), height)
+    source, (start, stop) = (
+        _part(input, groups, _Piece(piece.images, rows, slice(None))),
+        piece.columns.indices(2**62)[:2],
+    )
+    shape = groups, max(bottom - top, 0), len(across.taps), *source.shape[2:4], stop - start
+    is_padded = source.shape[1] < bottom - top or across.first < 0 or across.last + (stop - 1) * across.stride >= width
+    strips = (library.zeros if is_padded else library.empty)(shape, input.dtype)
+    for tap in range(len(across.taps)):
+        first = across.first + tap * across.step
+        cells, kept = _inside(range(first + start * across.stride, first + stop * across.stride, across.stride), width)
+        kernels.copy_into(strips[:, into, tap, :, :, kept], source[..., cells])
+    return strips, top
 
 
-def _taps(painted: Array, canvas: Canvas, groups: int, down: Run, across: Run) -> Array:
-    """A view of what the taps of two runs read, as [group, channel, tap down, tap across, span]."""
-    channels, size = len(painted) // groups, painted[0].size
-    shape = groups, channels, len(down.taps), len(across.taps), canvas.span
-    steps = channels * size, size, down.shifts.step * canvas.line, across.shifts.step, 1
-    return _strided(painted.reshape(-1)[canvas.offset(down, across, canvas.plane) :], shape, steps)
+def _matrices(strips: Array, top: int, down: Reading, piece: _Piece, rows: int) -> Array:
+    """For each group and each of `rows` rows of results, the matrix that the filters multiply."""
+    strips = strips.reshape(*strips.shape[:2], math.prod(strips.shape[2:4]), -1)
+    groups, _, depth, line = strips.shape
+    by_group, by_row, *rest = strips.strides
+    shape, strides = (
+        (groups, rows, len(down.taps), depth, line),
+        (by_group, by_row * down.stride, by_row * down.step, *rest),
+    )
+    first = down.first + piece.rows.start * down.stride - top
+    if type(strips) is np.ndarray:  # as_strided, at a tenth of the cost
+        view = np.ndarray(shape, strips.dtype, strips, first * by_row, strides)
+    else:
+        view = devices.cupy().lib.stride_tricks.as_strided(strips[:, first:], shape, strides)
+    return view.reshape(groups, rows, -1, line)  # a copy, if the kernel is dilated
 
 
-def _columns(painted: Array, canvas: Canvas, windows: Windows, down: Sequence[Run], across: Sequence[Run]) -> Array:
-    """The same for all the runs of a convolution."""
-    if len(down) == len(across) == 1:
-        return _taps(painted, canvas, windows.groups, down[0], across[0])
-    shape = windows.groups, len(painted) // windows.groups, *windows.kernel, canvas.span
-    columns = devices.library_of(painted).empty(shape, painted.dtype)
-    for one, other in itertools.product(down, across):
-        columns[:, :, _slice(one.taps), _slice(other.taps)] = _taps(painted, canvas, windows.groups, one, other)
-    return columns
+def _part(images: Array, groups: int, piece: _Piece) -> Array:
+    """A view of one piece of `images`, as [group, row, channel, image, column]."""
+    part = images[piece.images, :, piece.rows, piece.columns]
+    return part.reshape(len(part), groups, part.shape[1] // groups, *part.shape[2:]).transpose(1, 3, 2, 0, 4)
 
 
-def _band(images: Array, wide: Array, canvas: Canvas, piece: Piece) -> tuple[Array, Array]:
-    """A view of one piece of `images`, and one of the same cells in `wide`, which is [channel, span]."""
-    part = images[piece[0], :, piece[1] : piece[1] + canvas.rows].transpose(1, 2, 0, 3)
-    return part, wide.reshape(len(wide), canvas.rows, canvas.images, -1)[tuple(map(slice, part.shape))]
-
-
-def _strided(memory: Array, shape: Shape, steps: Shape) -> Array:
-    strides = tuple([step * memory.itemsize for step in steps])
-    if type(memory) is np.ndarray:
-        return np.ndarray(shape, memory.dtype, memory, 0, strides)  # as_strided, at a tenth of the cost
-    return devices.cupy().lib.stride_tricks.as_strided(memory, shape, strides)
+def _inside(cells: range, size: int) -> tuple[slice, slice]:
+    """Those of `cells` that are not padding, and their places among `cells`."""
+    first, end = bisect.bisect_left(cells, 0), bisect.bisect_left(cells, size)
+    return _slice(cells[first:end]), slice(first, end)
 
 
 def _slice(cells: range) -> slice:
-    return slice(cells.start, None if cells.stop < 0 else cells.stop, cells.step)
+    return slice(cells.start, None if cells.stop < 0 else cells.stop, cells.step) if cells else slice(0)

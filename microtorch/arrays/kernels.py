@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy import ndarray
 
-from microtorch.arrays import Array, Shape, devices, dtypes
+from microtorch.arrays import Array, Shape, devices, dtypes, memory
 
 _WIDE_ROW = 512  # adding one such row in a Python loop beats indexing each of its elements
 _FEW, _LARGEST_CACHED = 256, 2**14  # elements
@@ -21,7 +21,12 @@ _SAME_SIZE_INT: dict[int, np.dtype] = {2: np.dtype("int16"), 4: np.dtype("int32"
 
 def largest(array: Array, axes: Shape) -> Array:
     """The maximum over `axes`, which stay as dimensions of size 1."""
-    if type(array) is ndarray and axes == (array.ndim - 1,) and 0 < array.shape[-1] <= 64 <= array.size // 4:
+    if (
+        type(array) is ndarray
+        and axes == (array.ndim - 1,)
+        and 0 < array.shape[-1] <= 64
+        and array.size > 48 * array.shape[-1]
+    ):
         # NumPy restarts its loop for each short row. Transposed, the loop runs across all of them.
         rows = array.reshape(-1, array.shape[-1])
         columns = transpose_into(np.empty(rows.shape[::-1], rows.dtype), rows)
@@ -35,6 +40,23 @@ def transpose_into(out: Array, matrix: Array) -> Array:
     for start in range(0, len(matrix), strip):
         out[:, start : start + strip] = matrix[start : start + strip].T
     return out
+
+
+def copy_into(target: Array, source: Array) -> None:
+    """`target[...] = source`, for one shape and dtype. NumPy is slow to start a row, so a short one is one element."""
+    size, width = source.itemsize, source.shape[-1]
+    if type(source) is ndarray and 1 < width <= 64 and source.strides[-1] == target.strides[-1] == size:
+        target, source = target.view(row := _row_of(width * size)), source.view(row)
+    target[...] = source
+
+
+def copied(array: Array) -> Array:
+    """A row-major copy, by `copy_into`."""
+    copy_into(result := devices.library_of(array).empty(array.shape, array.dtype), array)
+    return result
+
+
+_row_of = functools.cache(lambda size: np.dtype(f"V{size}"))
 
 
 def _against_number(ufunc: np.ufunc) -> Callable[[Array, float], Array]:
@@ -188,7 +210,10 @@ def flat_positions(index: tuple[Array, ...], shape: Shape) -> Array:
 def add_at(array: Array, index: tuple[Any, ...], values: Array) -> None:
     """`array[index] += values`, except that an element named several times receives every one of its values."""
     arrays = [part for part in index if hasattr(part, "dtype") and part.dtype.kind != "b"]
-    if not arrays:
+    if type(index) is memory.Strided:
+        part = index.of(array)
+        part += values
+    elif not arrays:
         array[index] += values
     elif array.dtype == np.float16:  # whose total would stop growing at 2048 times a term
         add_at(wide := array.astype(np.float32), index, values.astype(np.float32))
@@ -201,9 +226,11 @@ def add_at(array: Array, index: tuple[Any, ...], values: Array) -> None:
                 rows[place] += row
             return
         # `add.at` is some ten times quicker with one vector of positions than with anything else.
-        if width > 1:
-            places = places.reshape(-1, 1).astype(np.int64, copy=False) * width + np.arange(width)
-        np.add.at(array.reshape(-1), places.reshape(-1), values.reshape(-1))
+        places, values, run = places.reshape(-1, 1), values.reshape(-1, width), 2**17 // width
+        for start in range(0, len(places), run):
+            some = places[start : start + run]
+            some = some.astype(np.int64, copy=False) * width + np.arange(width) if width > 1 else some
+            np.add.at(array.reshape(-1), some.reshape(-1), values[start : start + run].reshape(-1))
     elif array.itemsize < 4 and not devices.on_host(array):
         wide = array.astype(np.int32)  # a GPU has no atomic addition for narrower integers
         devices.cupy().add.at(wide, index, values)

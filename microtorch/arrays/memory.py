@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from microtorch.arrays import Array, devices
+from microtorch.arrays import Array, Shape, devices
 
 
 def owner(array: Array) -> Array:
@@ -43,6 +43,20 @@ def address(array: Array) -> int:
 def same_start(array: Array, other: Array) -> bool:
     """Whether two arrays begin at one address. That is quick to see if `other` is `disowned(array)`."""
     return (type(other.base) is memoryview and other.base.obj is array) or address(array) == address(other)
+
+
+class Strided(NamedTuple):
+    """An index for the elements that a view shows, by where they lie in a row-major array. All are in elements."""
+
+    offset: int
+    shape: Shape
+    steps: Shape
+
+    def of(self, array: Array) -> Array:
+        """That view of the row-major `array`."""
+        strides = tuple(step * array.itemsize for step in self.steps)
+        first = array.reshape(-1)[self.offset :]
+        return devices.library_of(array).lib.stride_tricks.as_strided(first, self.shape, strides)
 
 
 def keep_freed_memory() -> None:

@@ -10,12 +10,16 @@ from numpy import ndarray
 
 from microtorch.arrays import Array, Shape, shapes, threads
 
-PIECE = 2**17  # elements. With fewer, threads spend their time taking turns at the interpreter.
+PIECE = 2**18  # elements, at most. With far fewer, threads spend their time taking turns at the interpreter.
 
 
 def are_worth_it(array: Array) -> bool:
     """Whether `array` is a large NumPy array in row-major order."""
-    return type(array) is ndarray and array.size >= 2 * PIECE and array.flags.c_contiguous
+    return type(array) is ndarray and array.size >= PIECE and array.flags.c_contiguous
+
+
+def _count(size: int) -> int:
+    return -(-size // (2 * PIECE)) * 2
 
 
 def apply(function: Callable[..., Any], whole: Shape, *args: Any) -> Any:
@@ -26,7 +30,7 @@ def apply(function: Callable[..., Any], whole: Shape, *args: Any) -> Any:
     first = args[0]
     if not are_worth_it(first) or len(whole) == first.ndim:
         return function(*args)
-    count = -(-first.size // PIECE // 2) * 2
+    count = _count(first.size)
     axis = max((dim for dim in range(first.ndim) if dim not in whole), key=lambda dim: min(first.shape[dim], count))
     back, length, results = axis - first.ndim, first.shape[axis], dict[Any, Any]()
 
@@ -54,4 +58,4 @@ def change(function: Callable[..., Any], *arrays: Array) -> None:
         function(*arrays)
         return
     vectors, size = [array.reshape(-1) for array in arrays], arrays[0].size
-    threads.each(lambda span: function(*[one[span] for one in vectors]), threads.spans(size, size // PIECE // 2 * 2))
+    threads.each(lambda span: function(*[one[span] for one in vectors]), threads.spans(size, _count(size)))

@@ -35,6 +35,10 @@ class _Line(NamedTuple):
         first = tap * self.dilation
         return self.at(padded, slice(first, first + (self.count - 1) * self.stride + 1, self.stride))
 
+    @property
+    def is_one_long_window(self) -> bool:
+        return self.size == self.kernel == self.padded >= 16
+
     def interior(self, padded: Array) -> Array:
         return padded if self.padded == self.size else self.at(padded, slice(self.before, self.before + self.size))
 
@@ -50,8 +54,10 @@ class _Line(NamedTuple):
 
     def starts(self, like: Array) -> Array:
         """Where each window starts."""
-        counted = devices.library_of(like).arange(self.count)
-        return (counted * self.stride - self.before).reshape(-1, *[1] * (-1 - self.axis))
+        return self.counted(like, self.count) * self.stride - self.before
+
+    def counted(self, like: Array, count: int) -> Array:
+        return devices.library_of(like).arange(count).reshape(-1, *[1] * (-1 - self.axis))
 
 
 @functools.lru_cache(maxsize=256)
@@ -69,12 +75,16 @@ def largest(input: Array, windows: Windows) -> tuple[Array, ...]:
 def _largest(best: Array, windows: Windows) -> tuple[Array, ...]:
     every = []
     for line in _lines(windows):
+        if line.is_one_long_window:
+            every.append(best.argmax(line.axis)[shapes.along(best.ndim + line.axis, None)])
+            best = best.max(line.axis, keepdims=True)
+            continue
         padded = line.pad(best, -math.inf if best.dtype.kind == "f" else np.iinfo(best.dtype).min)
-        best, number = line.tap(padded, 0).copy(), np.uint8 if line.kernel <= 256 else np.int32
+        best, number = kernels.copied(line.tap(padded, 0)), np.uint8 if line.kernel <= 256 else np.int32
         # Padding never wins, even where all is -inf.
         winners = np.maximum(-(line.starts(best) // line.dilation), 0).astype(number) if line.before else None
         for tap in range(1, line.kernel):
-            candidate = line.tap(padded, tap).copy()
+            candidate = kernels.copied(line.tap(padded, tap))
             wins = ((candidate > best) | (candidate != candidate)).view(np.uint8)  # nan beats everything
             wins = wins if tap == 1 and number is np.uint8 else wins * number(tap)
             best, winners = np.maximum(best, candidate), wins if winners is None else np.maximum(winners, wins)
@@ -89,11 +99,14 @@ def to_winners(values: Array, winners: tuple[Array, ...], windows: Windows) -> A
 
 def _to_winners(values: Array, windows: Windows, *winners: Array) -> Array:
     for line, won in zip(_lines(windows)[::-1], winners[::-1]):
+        if line.is_one_long_window:
+            values = kernels.zero_unless(values, won == line.counted(won, line.size))
+            continue
         overlap = (line.kernel - 1) * line.dilation >= line.stride
         padded = line.canvas(values, None if line.count * line.kernel == line.padded and not overlap else 0)
         for tap in range(line.kernel):
             target, share = line.tap(padded, tap), kernels.zero_unless(values, won == tap)
-            target[...] = target + share if overlap else share
+            kernels.copy_into(target, kernels.copied(target) + share if overlap else share)
         values = line.interior(padded)
     return kernels.contiguous(values)
 

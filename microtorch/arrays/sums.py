@@ -114,7 +114,8 @@ def _quickest(shape: Shape, dtype: np.dtype, axes: Shape, result: Shape) -> Call
     if adjacent < len(axes):  # as batch norm sums over all but the channels
         later = tuple(dim - adjacent for dim in axes[adjacent:])
         return in_two_steps((before, length, after), shape[:start] + shape[end:], later)
-    if length > _LONGEST_UNFOLDED * (_LANES if after == 1 else 2):  # BLAS adds several rows at a time, too
+    longest = _LONGEST_DOT if before == after == 1 else _LONGEST_UNFOLDED * (_LANES if after == 1 else 2)
+    if length > longest:  # BLAS adds several rows at a time, too
         run = next((run for run in range(_LONGEST_UNFOLDED, 3, -1) if length % run == 0), None)
         if run is None:
             return in_any_layout

@@ -7,6 +7,7 @@ thread takes the next piece when it is free. A helper that is late, or that a fo
 from __future__ import annotations
 
 import collections
+import contextvars
 import functools
 import operator
 import os
@@ -24,6 +25,7 @@ from microtorch.arrays.array_mode import array_mode
 Piece, Result = TypeVar("Piece"), TypeVar("Result")
 CORES = os.cpu_count() or 1
 _POLLS = 500
+_is_in_a_piece = contextvars.ContextVar("is_in_a_piece", default=False)  # then all threads have work already
 _pause = getattr(os, "sched_yield", functools.partial(time.sleep, 0))
 
 
@@ -67,7 +69,7 @@ class _Cores:
             self.users += 1
             if self.users == 1 and self.count > 1:
                 self.tell_blas()
-            return count
+            return 1 if _is_in_a_piece.get() else count
 
     def __exit__(self, *exception: object) -> None:
         with self.lock:
@@ -95,9 +97,14 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=cores.start_afresh)
 
 
+def _as_a_piece(function: Callable[[Piece], Result], piece: Piece) -> Result:
+    _is_in_a_piece.set(True)
+    return function(piece)
+
+
 def each(function: Callable[[Piece], Result], pieces: Sequence[Piece]) -> list[Result]:
     """`[function(piece) for piece in pieces]`, on several threads. NumPy lets them run at once."""
-    if len(pieces) < 2:
+    if len(pieces) < 2 or _is_in_a_piece.get():
         return list(map(function, pieces))
     waiting, done = collections.deque(enumerate(pieces)), queue.SimpleQueue[tuple[int, Any]]()
 
@@ -108,7 +115,7 @@ def each(function: Callable[[Piece], Result], pieces: Sequence[Piece]) -> list[R
             except IndexError:
                 return
             try:
-                done.put((position, array_mode().run(function, piece)))
+                done.put((position, array_mode().run(_as_a_piece, function, piece)))
             except Exception as error:
                 done.put((position, error))
 

@@ -7,12 +7,14 @@ write also gives the tensor a new node: the old one goes on describing the old v
 from __future__ import annotations
 
 import functools
+import operator
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec
 
 import numpy as np
 
 from microtorch.arrays import Array, devices, dtypes, memory, pending, shapes
+from microtorch.arrays.array_mode import array_mode
 from microtorch.engine import versions
 from microtorch.engine.graph import Node, this_thread, tick
 from microtorch.engine.op import Op, Parents, Shares, apply
@@ -28,6 +30,7 @@ if TYPE_CHECKING:
 
 P = ParamSpec("P")
 EVERYTHING = (...,)
+_PLAIN_FLOATS, _SCALED = {np.dtype("float32"), np.dtype("float64")}, (np.add, np.subtract)
 
 
 def edit(tensor: TensorBase) -> Array:
@@ -43,6 +46,9 @@ def assign(target: TensorBase, index: Index, value: TensorBase | float) -> None:
 
 
 def _write(target: Array, index: Index, value: Array) -> Array:
+    if type(index) is memory.Strided:  # only a gradient is written so
+        index.of(target)[...] = value
+        return versions.stamp(target)
     try:
         target[index] = value
     except (ValueError, OverflowError) as error:
@@ -93,12 +99,15 @@ def _written(grad: Array, index: Index) -> Array:
 
 
 def _erased(grad: Array, index: Index, is_private: bool) -> Array:
-    if not is_private:
+    if not is_private or not grad.flags.c_contiguous:
         grad = adjoints.spread(grad, grad.shape)
     if isinstance(grad, TensorBase):
         assign(grad, index, 0)
         return grad
-    grad[index] = 0
+    if type(index) is memory.Strided:
+        index.of(grad)[...] = 0
+    else:
+        grad[index] = 0
     return Accumulator(grad)  # handing on one buffer keeps the cost of filling a tensor row by row linear
 
 
@@ -122,7 +131,7 @@ def _index_in_base(view: Array, index: Index, base: Array) -> Index:
         return (*(None,) * len(shape), ...) if 0 not in shape else (devices.library_of(base).zeros((), bool),)
     if memory.shared(part := view[index], view):
         return views.locate(part, base)
-    return tuple(positions[index] for positions in views.locate(view, base))
+    return tuple(positions[index] for positions in views.positions(view, base))
 
 
 def update(target: Tensor, function: Callable[..., Tensor], *args: Any, **kwargs: Any) -> Tensor:
@@ -181,6 +190,35 @@ def in_place(function: Callable[Concatenate[Any, P], Tensor]) -> Callable[Concat
 
     method.__name__ = method.__qualname__ = f"{function.__name__}_"
     method.__doc__ = f"`{function.__name__}`, written over this tensor."
+    return method
+
+
+def arithmetic_in_place(function: Callable[..., Tensor], ufunc: np.ufunc) -> Callable[..., Tensor]:
+    """`in_place(function)`. Where there is nothing to record, convert or broadcast, `ufunc` writes directly."""
+    in_general = in_place(function)
+
+    @functools.wraps(in_general)
+    def method(self: Tensor, other: Any, **kwargs: Any) -> Tensor:
+        if this_thread.interceptor is not None or pending.readers:
+            return in_general(self, other, **kwargs)
+        array, value, alpha = self._array, other, kwargs.get("alpha") if ufunc in _SCALED else None
+        if isinstance(other, TensorBase):
+            value = other._array
+            fits = type(value) is np.ndarray and value.dtype is array.dtype and value.shape == array.shape
+        else:
+            fits = type(value) is float
+        fits = fits and type(array) is np.ndarray and array.dtype in _PLAIN_FLOATS and array.flags.carray
+        if (
+            not fits
+            or len(kwargs) > (type(alpha) is float)
+            or (this_thread.recording and _any_requires_grad(self, other))
+        ):
+            return in_general(self, other, **kwargs)
+        if alpha is not None:
+            value = array_mode().run(operator.mul, value, alpha)
+        array_mode().run(ufunc, versions.stamp(array), value, array)
+        return self
+
     return method
 
 

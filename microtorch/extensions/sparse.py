@@ -66,6 +66,8 @@ def dense(grad: Any) -> Array:
 @op("IndexBackward0", input=lambda grad, index, input_shape: SparseGradient(grad, index, input_shape), index=None)
 def take(input: Array, index: Index) -> Array:
     """A copy of `input[index]`."""
+    if type(index) is memory.Strided:
+        return index.of(kernels.contiguous(input)).copy(order="C")
     taken = input[index]
     return taken.copy(order="C") if memory.shared(taken, input) else kernels.contiguous(taken)
 

@@ -11,13 +11,16 @@ import weakref
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from microtorch.arrays import Array, Shape, devices, memory
+from microtorch.arrays.memory import Strided
 from microtorch.engine.graph import Node, this_thread
 from microtorch.engine.op import Op, Parents
 from microtorch.engine.tensor import TensorBase
 from microtorch.extensions.declaring import P, Printed, Rule, on_tensors
 from microtorch.extensions.events import event
-from microtorch.extensions.sparse import Index, SparseGradient
+from microtorch.extensions.sparse import Index, SparseGradient, take
 
 if TYPE_CHECKING:
     from microtorch.tensors import Tensor
@@ -57,17 +60,45 @@ def base_of(tensor: Any) -> Tensor:
     return base if base is not None and memory.shared(base._array, tensor._array) else tensor
 
 
-def locate(view: Array, base: Array) -> tuple[Array, ...]:
+def locate(view: Array, base: Array) -> Index:
+    """An index such that `base[index]` holds the elements of `view`. Where it can be, it is a `Strided`."""
+    offset, *steps = (step // base.itemsize for step in (memory.address(view) - memory.address(base), *view.strides))
+    if not base.ndim or not view.size or any(size > 1 and step <= 0 for size, step in zip(view.shape, steps)):
+        return positions(view, base)
+    if base.flags.c_contiguous:
+        return Strided(offset, view.shape, tuple(steps))
+    # The same steps through a row-major copy of the base, provided that none carries over into another dimension
+    start, *moves = (_digits(step, base) for step in (offset, *steps))
+    reach = start + np.array([size - 1 for size in view.shape], int) @ np.array(moves, int).reshape(-1, base.ndim)
+    if (reach >= base.shape).any():
+        return positions(view, base)
+    row_major = np.cumprod((*base.shape[1:], 1)[::-1])[::-1]
+    return Strided(int(start @ row_major), view.shape, tuple(int(move @ row_major) for move in moves))
+
+
+def _digits(step: int, base: Array) -> np.ndarray:
+    """How far along each dimension of `base` it is to the element that lies `step` elements on."""
+    found = np.zeros(base.ndim, int)
+    for dim in _outermost_first(base):
+        found[dim], step = divmod(step, base.strides[dim] // base.itemsize)
+    return found
+
+
+def _outermost_first(base: Array) -> list[int]:
+    dims = [dim for dim in range(base.ndim) if base.shape[dim] > 1 and base.strides[dim]]
+    return sorted(dims, key=lambda dim: -base.strides[dim])
+
+
+def positions(view: Array, base: Array) -> tuple[Array, ...]:
     """Integer arrays, one for each dimension of `base`, such that `base[index]` holds the elements of `view`."""
     library = devices.library_of(base)
     offsets = library.full(view.shape, memory.address(view) - memory.address(base), "int64")
     for dim, (size, stride) in enumerate(zip(view.shape, view.strides)):
         offsets += (library.arange(size) * stride).reshape(size, *[1] * (view.ndim - dim - 1))
     index = [library.zeros_like(offsets)] * base.ndim
-    for dim in sorted(range(base.ndim), key=lambda dim: -base.strides[dim]):
-        if base.shape[dim] > 1 and base.strides[dim]:
-            index[dim] = library.asarray(offsets // base.strides[dim])
-            offsets %= base.strides[dim]
+    for dim in _outermost_first(base):
+        index[dim] = library.asarray(offsets // base.strides[dim])
+        offsets %= base.strides[dim]
     return tuple(index)
 
 
@@ -84,7 +115,7 @@ def catch_up(view: Tensor) -> Node | None:
 
 
 def _as_strided(base: Array, index: Index) -> Array:
-    return base[index]
+    return take(base, index)
 
 
 def _into_base(grad: Array, index: Index, input_shape: Shape) -> Array:

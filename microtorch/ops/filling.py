@@ -5,10 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
-from microtorch.arrays import errors, memory, shapes
+import numpy as np
+
+from microtorch.arrays import Array, errors, memory, shapes
+from microtorch.engine.graph import this_thread
 from microtorch.engine.tensor import TensorBase
 from microtorch.extensions.events import event
-from microtorch.extensions.inplace import EVERYTHING, assign
+from microtorch.extensions.inplace import EVERYTHING, assign, edit
 from microtorch.ops.indexing import setitem
 
 if TYPE_CHECKING:
@@ -33,8 +36,15 @@ def fill_(input: Tensor, value: Tensor | float) -> Tensor:
 
 def zero_(input: Tensor) -> Tensor:
     """Set every element to 0."""
-    assign(input, EVERYTHING, 0)
+    if this_thread.interceptor is None and input._current_node() is None and _is_plain(input._array):
+        edit(input).fill(0)
+    else:
+        assign(input, EVERYTHING, 0)
     return input
+
+
+def _is_plain(array: Array) -> bool:
+    return type(array) is np.ndarray and array.flags.writeable
 
 
 def clear_gradients(tensors: Iterable[Tensor], set_to_none: bool) -> None:

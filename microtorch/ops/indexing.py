@@ -104,6 +104,9 @@ def _translate(input: Tensor, index: Any) -> tuple[Index | None, Index | None]:
     """An index for a view and an index for a copy, to be applied in that order. One of them may be None."""
     if type(index) is int:
         return (index, ...), None
+    if isinstance(index, TensorBase) and type(array := index._array) is type(input._array) is np.ndarray:  # noqa: SIM102
+        if array.ndim and array.dtype == np.int64:  # the commonest of the others
+            return None, (array.copy(),)
     if not isinstance(index, tuple):
         # PyTorch reads a short list that holds slices or sequences as a tuple.
         nested = type(index) is list and len(index) < 32 and any(_is_compound(item) for item in index)

@@ -20,11 +20,13 @@ from microtorch.engine.graph import Node, this_thread
 from microtorch.engine.op import Op, apply
 from microtorch.engine.tensor import TensorBase, wrap
 from microtorch.extensions import adjoints, differentiate, hooks, inplace, views
-from microtorch.extensions.inplace import in_place
+from microtorch.extensions.inplace import arithmetic_in_place, in_place
 from microtorch.ops import arithmetic, conversion, filling, gathering, indexing, shaping
 from microtorch.tensors import creation, interchange, printing
 
 _OPERANDS = (TensorBase, float, int, np.generic)
+_add_to, _subtract_from = arithmetic_in_place(ops.add, np.add), arithmetic_in_place(ops.sub, np.subtract)
+_multiply_by = arithmetic_in_place(ops.mul, np.multiply)
 
 
 def _binary_op(function: Any) -> Op | None:
@@ -233,9 +235,9 @@ class Tensor(TensorBase):
 
     # Operators
 
-    __add__, __radd__, __iadd__ = _operator(arithmetic.plus), _reflected(arithmetic.plus), _operator(in_place(ops.add))
-    __sub__, __rsub__, __isub__ = _operator(arithmetic.minus), _reflected(arithmetic.rsub), _operator(in_place(ops.sub))
-    __mul__, __rmul__, __imul__ = _operator(ops.mul), _reflected(ops.mul), _operator(in_place(ops.mul))
+    __add__, __radd__, __iadd__ = _operator(arithmetic.plus), _reflected(arithmetic.plus), _operator(_add_to)
+    __sub__, __rsub__, __isub__ = _operator(arithmetic.minus), _reflected(arithmetic.rsub), _operator(_subtract_from)
+    __mul__, __rmul__, __imul__ = _operator(ops.mul), _reflected(ops.mul), _operator(_multiply_by)
     __pow__, __rpow__, __ipow__ = _operator(ops.pow), _reflected(ops.pow), _operator(in_place(ops.pow))
     __truediv__, __rtruediv__ = _operator(ops.true_divide), _reflected(arithmetic.rdiv)
     __floordiv__, __rfloordiv__ = _operator(ops.floor_divide), _reflected(ops.floor_divide)
@@ -390,8 +392,8 @@ class Tensor(TensorBase):
 
     # In place
 
-    add_, sub_ = factor_first(in_place(ops.add), "alpha", 1), factor_first(in_place(ops.sub), "alpha", 1)
-    mul_, div_, lerp_ = in_place(ops.mul), in_place(ops.div), in_place(ops.lerp)
+    add_, sub_ = factor_first(_add_to, "alpha", 1), factor_first(_subtract_from, "alpha", 1)
+    mul_, div_, lerp_ = _multiply_by, in_place(ops.div), in_place(ops.lerp)
     pow_, neg_, abs_, sqrt_ = in_place(ops.pow), in_place(ops.neg), in_place(ops.abs), in_place(ops.sqrt)
     exp_, log_, sign_ = in_place(ops.exp), in_place(ops.log), in_place(ops.sign)
     relu_, sigmoid_, tanh_ = in_place(ops.relu), in_place(ops.sigmoid), in_place(ops.tanh)

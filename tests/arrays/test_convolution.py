@@ -11,10 +11,9 @@ from microtorch.arrays import convolution
 
 
 @pytest.mark.parametrize("seed", range(120))
-def test_any_geometry_in_any_pieces(seed, device, torch, monkeypatch):
-    monkeypatch.setattr(convolution, "_LEAST_SPAN", random.Random(seed).choice([1, 20, 100, 1000]))
-    monkeypatch.setattr(convolution, "_AT_ONCE", 1)
-    monkeypatch.setattr(convolution, "_AT_ONCE_ON_GPU", 1)
+def test_any_geometry_in_any_pieces(seed, device, torch, monkeypatch, many_threads):
+    for name in ("_LINE", "_AT_ONCE", "_AT_ONCE_ON_GPU"):
+        monkeypatch.setattr(convolution, name, random.Random(seed).choice([3, 20, 100, 10_000]))
     got = outcome(microtorch, lambda: convolution_and_gradients(microtorch, geometry(seed), device))
     want = outcome(torch, lambda: convolution_and_gradients(torch, geometry(seed)))
     assert isinstance(want, list)

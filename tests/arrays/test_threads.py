@@ -13,6 +13,7 @@ import pytest
 import threadpoolctl
 
 import microtorch
+from microtorch.arrays import threads
 
 
 @pytest.fixture(params=["microtorch", "torch"])
@@ -140,16 +141,14 @@ def test_the_threads_of_scipys_blas_are_not_counted(reachable_blas):
     assert subprocess.check_output([sys.executable, "-c", code], text=True, env=settings) == "1\n"
 
 
-@pytest.mark.parametrize("cause", ["Accelerate", "needs threadpoolctl", "finds no BLAS"])
-def test_a_blas_out_of_reach_gives_a_warning(cause, monkeypatch):
+@pytest.mark.parametrize("cause", ["Accelerate", "no BLAS"])
+def test_a_blas_out_of_reach_gives_a_warning_and_our_threads_still_obey(cause, monkeypatch):
     name = "accelerate" if cause == "Accelerate" else "blas"
     monkeypatch.setattr(np, "show_config", lambda mode: {"Build Dependencies": {"blas": {"name": name}}})
-    if cause == "needs threadpoolctl":
-        monkeypatch.setitem(sys.modules, "threadpoolctl", None)
-    if cause == "finds no BLAS":
-        monkeypatch.setattr(threadpoolctl.ThreadpoolController, "info", lambda self: [])
-    with pytest.warns(UserWarning, match=f"set_num_threads has no effect: .*{cause}") as warned:
-        microtorch.set_num_threads(1)
-    assert warned[0].filename == __file__
-    with pytest.warns(UserWarning, match=f"gives the number of cores: .*{cause}"):
-        assert microtorch.get_num_threads() == os.cpu_count()
+    monkeypatch.setattr(threads, "_numpy_blas", threads._numpy_blas.__wrapped__)
+    monkeypatch.setattr(threads, "cores", threads._Cores())
+    if cause == "no BLAS":
+        monkeypatch.setattr(threadpoolctl.ThreadpoolController, "_load_libraries", lambda self: None)
+    with pytest.warns(UserWarning, match="cannot reach NumPy's matrix products") as warned:
+        microtorch.set_num_threads(2)
+    assert warned[0].filename == __file__ and microtorch.get_num_threads() == 2

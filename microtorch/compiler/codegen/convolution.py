@@ -123,6 +123,10 @@ def loop(piece, out, x, grad, table, scratch):
 
 def correlate(input: Tracer, weight: Tracer, bias: Tracer | None, windows: Windows, transposed: bool) -> Tracer:
     """`arrays.convolution.correlate_in_pieces`, as a step of the program."""
+    if _is_a_long_row(windows):
+        return correlate(input.swapaxes(2, 3), weight.swapaxes(3, 4), bias, _upright(windows), transposed).swapaxes(
+            2, 3
+        )
     recorder, (_, filters, channels, *kernel) = input.recorder, weight.shape
     routine = functools.partial(convolution.correlate_in_pieces, windows=windows, transposed=transposed)
     outputs, taps = channels if transposed else filters, math.prod(kernel)
@@ -151,6 +155,8 @@ def correlate(input: Tracer, weight: Tracer, bias: Tracer | None, windows: Windo
 
 def correlate_weight(input: Tracer, output: Tracer, windows: Windows) -> Tracer:
     """`arrays.convolution.correlate_weight_in_pieces`, as steps of the program."""
+    if _is_a_long_row(windows):
+        return correlate_weight(input.swapaxes(2, 3), output.swapaxes(2, 3), _upright(windows))
     routine = functools.partial(convolution.correlate_weight_in_pieces, windows=windows)
     if input.dtype.kind != "f":
         return input.recorder.call(routine, input, output)
@@ -174,6 +180,16 @@ def correlate_weight(input: Tracer, output: Tracer, windows: Windows) -> Tracer:
     partial[0, :, :filters, :depth] = value
     sums = _recorded(_CORRELATE_WEIGHT, 16, sizes, table, slots * parts, partial, input, output)[..., :filters, :depth]
     return sums.sum(0) if slots > 1 else sums[0]
+
+
+def _is_a_long_row(windows: Windows) -> bool:
+    return windows.padded[0] == 1 and windows.space[1] > 2 * _SPANS[1]
+
+
+def _upright(windows: Windows) -> Windows:
+    """The row as a column, which can be cut into bands."""
+    fields: Any = [field[::-1] for field in windows[:6]]
+    return Windows._make([*fields, windows.groups])
 
 
 def _plan(

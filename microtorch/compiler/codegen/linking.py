@@ -160,11 +160,10 @@ def _product_kernel(address: int, size_type: str, c: View, a: View, b: View) -> 
     pieces = pieces_for(len(stack) * (rows * columns * terms // 4 + terms * (rows + columns)))
     if len(stack) < pieces:  # each tile rearranges its operands anew, so there are no more than the threads need
         pieces = min(pieces, threads.get_num_threads())
-    down, across = products.grid(rows, columns, -(-pieces // len(stack)))
-    across *= products.strips(-(-rows // down), -(-columns // across), terms)
-    tiles = list(itertools.product(stack, threads.spans(rows, down), _whole_lines(columns, across)))
+    parts = products.tiles_of(rows, columns, terms, -(-pieces // len(stack)), b_order == _AS_IT_IS)
+    tiles = list(itertools.product(stack, parts))
     plan = [address, a_order, b_order, terms, a_lead, b_lead, c_lead, len(tiles)]
-    for position, height, width in tiles:
+    for position, (height, width) in tiles:
         plan += height.stop - height.start, width.stop - width.start
         corners = (height.start, 0), (0, width.start), (height.start, width.start)
         for view, corner in zip((a, b, c), corners):
@@ -173,11 +172,6 @@ def _product_kernel(address: int, size_type: str, c: View, a: View, b: View) -> 
     pointers += [(view.buffer, view.offset) for view in (a, b, c)]
     source = native.PRODUCT.format(dtype=c.dtype.name, size=size_type)
     return Kernel(source, pointers, min(pieces, len(tiles)), rows * columns * terms >= products.FEW)
-
-
-def _whole_lines(length: int, count: int) -> list[slice]:
-    """`threads.spans`, cut only between cache lines."""
-    return [slice(16 * span.start, min(16 * span.stop, length)) for span in threads.spans(-(-length // 16), count)]
 
 
 def _table(numbers: Sequence[int], name: str) -> tuple[Buffer, int]:

@@ -17,7 +17,7 @@ from microtorch.extensions.declaring import array_of, composite, op
 from microtorch.extensions.joint import Backward, joint
 from microtorch.nn.functional.convolution import Sizes, conv2d, each, fitting, laid_out_like
 from microtorch.nn.functional.padding import pad
-from microtorch.ops import div, stack
+from microtorch.ops import div, outer, stack
 from microtorch.ops.conversion import in_float32
 from microtorch.tensors import Tensor
 from microtorch.tensors.creation import tensor
@@ -114,7 +114,9 @@ def avg_pool2d(
     ):
         starts, counted = np.arange(count) * step - margin, margin if count_include_pad else 0
         lengths.append(np.minimum(starts + kernel, size + counted) - np.maximum(starts, -counted))
-    divisor = divisor_override or tensor(np.outer(*lengths), dtype=input.dtype, device=input.device)
+    if not divisor_override and not any(map(np.ptp, lengths)):
+        divisor_override = int(lengths[0][0] * lengths[1][0])
+    divisor = divisor_override or outer(*(tensor(one, dtype=input.dtype, device=input.device) for one in lengths))
     return laid_out_like(input, divide(sums.reshape(*input.shape[:-2], *layout.counts), divisor))
 
 

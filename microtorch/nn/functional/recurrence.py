@@ -7,12 +7,20 @@ Gates are kept as [gate, batch, width], so that each is one block of memory.
 
 from __future__ import annotations
 
-from microtorch.arrays import Array
+import math
+import operator
+from collections.abc import Callable
+
+import numpy as np
+
+from microtorch.arrays import Array, kernels, products
 from microtorch.extensions.adjoints import spread
+from microtorch.extensions.events import event
 from microtorch.extensions.joint import Backward, joint
 from microtorch.ops import cat, relu, sigmoid, stack, tanh
 from microtorch.ops.products import outer_sum, product
 from microtorch.ops.shaping import contiguous, rows
+from microtorch.tensors import Tensor
 
 
 def _by_gate(weight: Array, gates: int) -> Array:
@@ -20,12 +28,20 @@ def _by_gate(weight: Array, gates: int) -> Array:
     return contiguous(weight.reshape(gates, len(weight) // gates, weight.shape[1]).swapaxes(1, 2))
 
 
+def _multiplier(states: Array, weights: Array) -> Callable[[Array, Array], Array]:
+    """`product`, or for small arrays the call that it would come to."""
+    if type(states) is not np.ndarray or len(states) * math.prod(weights.shape[-2:]) >= products.FEW:
+        return product
+    return operator.matmul
+
+
 def _input_terms(input: Array, weight: Array, bias: Array, gates: int) -> Array:
     """What the input adds to each gate, as [step, gate, batch, width]."""
     terms, width = product(rows(input), _by_gate(weight, gates)), len(weight) // gates
     if bias is not None:
         terms = terms + bias.reshape(gates, 1, width)
-    return terms.reshape(gates, *input.shape[:2], width).swapaxes(0, 1)
+    terms = terms.reshape(gates, *input.shape[:2], width).swapaxes(0, 1)
+    return terms.copy() if type(terms) is np.ndarray else terms  # NumPy is quicker to add one block than several
 
 
 def _both(b_ih: Array, b_hh: Array) -> Array:
@@ -65,10 +81,10 @@ def rnn(
 def gru(input: Array, w_ih: Array, w_hh: Array, b_ih: Array, b_hh: Array, h: Array) -> tuple[Array, Backward]:
     """With gates r and z, and the candidate n = tanh(W x + r * (U h)): h = n + z * (h - n). Returns every h."""
     batch, width = h.shape
-    recurrent, states, kept = _by_gate(w_hh, 3), [h], []
+    recurrent, states, kept, times = _by_gate(w_hh, 3), [h], [], _multiplier(h, w_hh)
     offset = None if b_hh is None else spread(b_hh.reshape(3, 1, width), (3, batch, width))
     for term in _input_terms(input, w_ih, b_ih, 3):
-        memory = product(h, recurrent) if offset is None else product(h, recurrent) + offset
+        memory = times(h, recurrent) if offset is None else times(h, recurrent) + offset
         gates = sigmoid(term[:2] + memory[:2])
         n = tanh(term[2] + gates[0] * memory[2])
         h = n + gates[1] * (h - n)
@@ -84,7 +100,7 @@ def gru(input: Array, w_ih: Array, w_hh: Array, b_ih: Array, b_hh: Array, h: Arr
         for step in reversed(range(len(input))):
             totals.append(total := grad[step] + carried)
             steps.append((slopes[step] * total[:, None]).reshape(batch, 3 * width))
-            carried = product(steps[-1], w_hh) + total * z[step]
+            carried = times(steps[-1], w_hh) + total * z[step]
         from_state = stack(steps[::-1])
         from_input = cat([from_state[..., : 2 * width], stack(totals[::-1]) * to_n], 2)
         return [*_shared_gradients(input, previous, w_ih, from_input, from_state, needed), carried]
@@ -106,11 +122,16 @@ def lstm(
         for whole in (w_ih, _both(b_ih, b_hh), w_hh)
     ]
     recurrent, states, kept = _by_gate(halved[2], 4), [h], []
+    times, half, squash = (
+        _multiplier(h, recurrent),
+        kernels.number_for(h, 0.5),
+        np.tanh if type(h) is np.ndarray else tanh,
+    )
     for term in _input_terms(input, halved[0], halved[1], 4):
-        squeezed, before = tanh(product(h, recurrent) + term), c
-        gates, g = squeezed * 0.5 + 0.5, squeezed[2]
-        c = gates[1] * c + gates[0] * g
-        squashed = tanh(c)
+        squeezed, before = squash(times(h, recurrent) + term), c
+        gates = squeezed * half + half
+        c = gates[1] * c + gates[0] * squeezed[2]
+        squashed = squash(c)
         h = gates[3] * squashed
         states.append(h)
         kept.append((gates, before, squashed))
@@ -122,13 +143,32 @@ def lstm(
         # dc / d(what goes into i, f and g), dh / d(what goes into o), and dh / dc
         slopes = stack([g * (i * (1 - i)), before * (f * (1 - f)), i * (1 - g * g), squashed * (o * (1 - o))], 2)
         slopes, to_c = slopes.reshape(len(input), batch, 4 * width), o * (1 - squashed * squashed)
-        carried, steps = 0, []
+        carried, steps, times = 0, [], _multiplier(h, w_hh)
+        join = np.concatenate if type(h) is np.ndarray else cat
         for step in reversed(range(len(input))):
             for_h = grad[step] + carried
             for_c = for_c + for_h * to_c[step]
-            steps.append(slopes[step] * cat([for_c, for_c, for_c, for_h], 1))
-            carried, for_c = product(steps[-1], w_hh), for_c * f[step]
+            steps.append(slopes[step] * join([for_c, for_c, for_c, for_h], 1))
+            carried, for_c = times(steps[-1], w_hh), for_c * f[step]
         for_gates = stack(steps[::-1])
         return [*_shared_gradients(input, stack(states[:-1]), w_ih, for_gates, for_gates, needed), carried, for_c]
 
     return (stack(states[1:]), c), backward
+
+
+@event
+def gru_cell(from_input: Tensor, from_state: Tensor, h: Tensor) -> Tensor:
+    """One step of `gru`, given the terms W x and U h. For a single step, ordinary ops cost less than its setting up."""
+    width = h.shape[-1]
+    gates = sigmoid(from_input + from_state)
+    n = tanh(from_input[..., 2 * width :] + gates[..., :width] * from_state[..., 2 * width :])
+    return n + gates[..., width : 2 * width] * (h - n)
+
+
+@event
+def lstm_cell(terms: Tensor, c: Tensor) -> tuple[Tensor, Tensor]:
+    """One step of `lstm`, given W x + U h."""
+    i, f, g, o = (slice(gate * c.shape[-1], (gate + 1) * c.shape[-1]) for gate in range(4))
+    gates = sigmoid(terms)
+    c = gates[..., f] * c + gates[..., i] * tanh(terms[..., g])
+    return gates[..., o] * tanh(c), c

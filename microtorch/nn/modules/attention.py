@@ -8,7 +8,7 @@ from microtorch.arrays.devices import DeviceLike
 from microtorch.compat import unsupported
 from microtorch.nn import functional as F
 from microtorch.nn import init
-from microtorch.nn.functional.attention import additive, attention_weights
+from microtorch.nn.functional.attention import additive, attend, attention_weights
 from microtorch.nn.modules.linear import Linear
 from microtorch.nn.modules.module import Module
 from microtorch.nn.parameter import Parameter
@@ -108,11 +108,13 @@ class MultiheadAttention(Module):
         if len(queries) != len(keys):
             raise RuntimeError(f"the query has a batch of {len(queries)}, but the key of {len(keys)}")
         mask = self._mt_mask(attn_mask, key_padding_mask, queries, keys.size(2), batched)
-        weights = attention_weights(
-            queries, keys, mask, self.dropout if self.training else 0, zero_if_blind=not need_weights
-        )
+        dropout = self.dropout if self.training else 0
+        if need_weights:
+            attended = (weights := attention_weights(queries, keys, mask, dropout)) @ values
+        else:
+            attended = attend(queries, keys, values, mask, dropout, False, None)
         # Steps come first in memory, as in PyTorch: a dropout that follows draws its mask in that order.
-        joined = (weights @ values).permute(2, 0, 1, 3).flatten(2)
+        joined = attended.permute(2, 0, 1, 3).flatten(2)
         output = F.linear(joined, self.out_proj.weight, self.out_proj.bias)  # PyTorch does not run its hooks either
         output = output[:, 0] if not batched else output.transpose(0, 1) if self.batch_first else output
         if not need_weights:

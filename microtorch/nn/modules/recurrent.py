@@ -12,12 +12,13 @@ from microtorch.arrays.devices import DeviceLike
 from microtorch.compat import unsupported
 from microtorch.extensions.views import not_a_view
 from microtorch.nn.functional import dropout, recurrence
+from microtorch.nn.functional.affine import linear
 from microtorch.nn.functional.noise import is_active
 from microtorch.nn.modules.linear import draw_uniformly
 from microtorch.nn.modules.module import Module, show
 from microtorch.nn.parameter import Parameter
 from microtorch.nn.utils.rnn import PackedSequence
-from microtorch.ops import cat, stack
+from microtorch.ops import cat, relu, stack, tanh
 from microtorch.tensors import Tensor
 from microtorch.tensors.creation import DType, empty
 
@@ -68,7 +69,7 @@ class _Recurrent(Module):
             )
         count = 2 if self._mt_mode == "LSTM" else 1
         state = [input.new_zeros(shape)] * count if hx is None else [hx] if count == 1 else list(hx)
-        if len(state) != count or any(not isinstance(part, Tensor) or part.shape != tuple(shape) for part in state):
+        if [part.shape for part in state if isinstance(part, Tensor)] != [tuple(shape)] * count or len(state) != count:
             got = [list(part.shape) if isinstance(part, Tensor) else type(part).__name__ for part in state]
             raise RuntimeError(
                 f"{self._mt_mode}: expected a hidden state of {count} tensor(s) of shape {list(shape)}, got {got}"
@@ -251,13 +252,17 @@ class _Cell(_Recurrent):
     def forward(self, input: Tensor, hx: Any = None) -> Any:
         """Return the state after one step."""
         self._mt_require_dims(input, 1, 2)
-        state = self._mt_initial_state(hx, input, (*input.shape[:-1], self.hidden_size))
-        if input.ndim == 2:
-            _, state = self._mt_run("", input[None], state)
-        else:
-            state = [part[0] for part in self._mt_run("", input[None, None], [part[None] for part in state])[1]]
-        state = list(map(not_a_view, state))
-        return tuple(state) if self._mt_mode == "LSTM" else state[0]
+        state = self._mt_initial_state(hx, input, (*tuple(input.shape)[:-1], self.hidden_size))
+        from_input, from_state = (
+            linear(input, self.weight_ih, self.bias_ih),
+            linear(state[0], self.weight_hh, self.bias_hh),
+        )
+        if self._mt_mode == "RNN":
+            return (relu if self.nonlinearity == "relu" else tanh)(from_input + from_state)
+        if self._mt_mode == "LSTM":
+            dtypes.require_same("LSTM", input, state[1])
+            return recurrence.lstm_cell(from_input + from_state, state[1])
+        return recurrence.gru_cell(from_input, from_state, state[0])
 
     def extra_repr(self) -> str:
         return self._mt_unusual(bias=True, nonlinearity="tanh")
