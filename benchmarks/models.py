@@ -42,7 +42,7 @@ def image_classifier(torch: Any, layers: list[Any], channels: int, side: int, ba
 def resnet(torch: Any, width: int, blocks: int, side: int, batch: int) -> Step:
     nn = torch.nn
 
-    class Block(nn.Module):
+    class Block(torch.nn.Module):
         def __init__(self, inputs: int, outputs: int) -> None:
             super().__init__()
             stride = outputs // inputs
@@ -96,7 +96,7 @@ def autoencoder(torch: Any, hidden: int, latent: int, batch: int) -> Step:
 def gpt(torch: Any, layers: int, width: int, tokens: int, batch: int, dropout: float) -> Step:
     nn, heads, characters = torch.nn, 4, 65
 
-    class Block(nn.Module):
+    class Block(torch.nn.Module):
         def __init__(self) -> None:
             super().__init__()
             self.attend = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, 3 * width))
@@ -110,7 +110,7 @@ def gpt(torch: Any, layers: int, width: int, tokens: int, batch: int, dropout: f
             x = x + self.mix(attended.transpose(1, 2).contiguous().view(batch, tokens, width))
             return x + self.mlp(x)
 
-    class GPT(nn.Module):
+    class GPT(torch.nn.Module):
         def __init__(self) -> None:
             super().__init__()
             self.characters, self.places = nn.Embedding(characters, width), nn.Embedding(tokens, width)
@@ -128,7 +128,7 @@ def gpt(torch: Any, layers: int, width: int, tokens: int, batch: int, dropout: f
 def word_lstm(torch: Any, width: int, words: int, steps: int, batch: int) -> Step:
     nn = torch.nn
 
-    class Model(nn.Module):
+    class Model(torch.nn.Module):
         def __init__(self) -> None:
             super().__init__()
             self.encoder, self.drop = nn.Embedding(words, width), nn.Dropout(0.2)

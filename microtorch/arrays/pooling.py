@@ -20,7 +20,7 @@ class _Line(NamedTuple):
 
     axis: int
     size: int
-    count: int
+    windows: int
     kernel: int
     stride: int
     dilation: int
@@ -33,7 +33,7 @@ class _Line(NamedTuple):
     def tap(self, padded: Array, tap: int) -> Array:
         """A view of the element that each window has at `tap`."""
         first = tap * self.dilation
-        return self.at(padded, slice(first, first + (self.count - 1) * self.stride + 1, self.stride))
+        return self.at(padded, slice(first, first + (self.windows - 1) * self.stride + 1, self.stride))
 
     @property
     def is_one_long_window(self) -> bool:
@@ -54,7 +54,7 @@ class _Line(NamedTuple):
 
     def starts(self, like: Array) -> Array:
         """Where each window starts."""
-        return self.counted(like, self.count) * self.stride - self.before
+        return self.counted(like, self.windows) * self.stride - self.before
 
     def counted(self, like: Array, count: int) -> Array:
         return devices.library_of(like).arange(count).reshape(-1, *[1] * (-1 - self.axis))
@@ -103,7 +103,7 @@ def _to_winners(values: Array, windows: Windows, *winners: Array) -> Array:
             values = kernels.zero_unless(values, won == line.counted(won, line.size))
             continue
         overlap = (line.kernel - 1) * line.dilation >= line.stride
-        padded = line.canvas(values, None if line.count * line.kernel == line.padded and not overlap else 0)
+        padded = line.canvas(values, None if line.windows * line.kernel == line.padded and not overlap else 0)
         for tap in range(line.kernel):
             target, share = line.tap(padded, tap), kernels.zero_unless(values, won == tap)
             kernels.copy_into(target, kernels.copied(target) + share if overlap else share)

@@ -92,7 +92,7 @@ def _tiles(a: Shape, b: Shape, count: int, has_whole_rows: bool) -> list[tuple[A
         return [(part if is_cut[0] else ..., part if is_cut[1] else ..., part) for part in parts]
     return [
         ((..., rows, everything), (..., columns), (..., rows, columns))
-        for rows, columns in tiles_of(*shape[-2:], a[-1], count, has_whole_rows)
+        for rows, columns in tiles_of(a[-2], b[-1], a[-1], count, has_whole_rows)
     ]
 
 

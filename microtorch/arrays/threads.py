@@ -22,7 +22,8 @@ import numpy as np
 
 from microtorch.arrays.array_mode import array_mode
 
-Piece, Result = TypeVar("Piece"), TypeVar("Result")
+Piece = TypeVar("Piece")
+Result = TypeVar("Result")
 CORES = os.cpu_count() or 1
 _POLLS = 500
 _is_in_a_piece = contextvars.ContextVar("is_in_a_piece", default=False)  # then all threads have work already

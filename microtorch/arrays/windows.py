@@ -67,5 +67,5 @@ class Windows(NamedTuple):
     @functools.lru_cache(maxsize=256)  # noqa: B019
     def readings(self, transposed: bool) -> list[tuple[Reading, ...]]:
         """For each axis, what a convolution over these windows reads; or what its transpose does."""
-        fields = zip(self.space, self.counts, self.kernel, self.stride, self.dilation, self.before)
-        return [_readings(*field, transposed) for field in fields]
+        fields = self.space, self.counts, self.kernel, self.stride, self.dilation, self.before
+        return list(map(functools.partial(_readings, transposed=transposed), *fields))

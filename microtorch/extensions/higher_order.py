@@ -11,7 +11,7 @@ from typing import Any
 
 from microtorch.arrays import Array
 from microtorch.arrays.array_mode import as_array
-from microtorch.engine.backward import BackwardPass, Seeds
+from microtorch.engine.backward import Seeds
 from microtorch.engine.graph import Node
 from microtorch.engine.tensor import TensorBase, wrap
 from microtorch.extensions import adjoints
@@ -32,7 +32,7 @@ class RecordedPass(PrunedPass):
         return self.grads
 
     def saved(self, node: Node) -> Sequence[Any]:
-        return with_history(BackwardPass.saved(self, node), [*node.parents, node])  # the arguments, and then the result
+        return with_history(super().saved(node), [*node.parents, node])  # the arguments, and then the result
 
     def accumulate(self, node: Node, grad: Array) -> None:
         if type(grad) is SparseGradient:

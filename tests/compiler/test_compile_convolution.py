@@ -30,3 +30,31 @@ def test_any_geometry_at_each_width(processor, seed, monkeypatch, many_threads):
 
     report = both_ways(scenario)
     assert report.paths and not report.warnings
+
+
+@pytest.mark.parametrize("stride", [1, 3])
+def test_a_long_signal(stride, many_threads):
+    def scenario(wrap):
+        @wrap
+        def step(x, weight):
+            out = torch.nn.functional.conv1d(x, weight, stride=stride, padding=2)
+            return out.detach(), *torch.autograd.grad((out * out).mean(), (x, weight))
+
+        shapes = (2, 3, 5003), (4, 3, 7)
+        return [step(*[torch.randn(shape, requires_grad=True) for shape in shapes]) for _ in range(6)]
+
+    assert both_ways(scenario).paths
+
+
+def test_long_attention(monkeypatch):
+    monkeypatch.setattr("microtorch.nn.functional.attention._MOST_KEPT", 0)
+
+    def scenario(wrap):
+        @wrap
+        def step(x):
+            out = torch.nn.functional.scaled_dot_product_attention(x, x * 2, x, is_causal=True)
+            return torch.autograd.grad((out * out).sum(), x)
+
+        return [step(torch.randn(2, 150, 8, requires_grad=True)) for _ in range(6)]
+
+    assert both_ways(scenario, atol=2e-4).paths

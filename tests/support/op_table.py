@@ -2,6 +2,7 @@
 second order, and against PyTorch; it fails if something public has no row."""
 
 import math
+from unittest import mock
 
 from table_tools import Row
 
@@ -364,6 +365,13 @@ def conv_layer(d, dims, transposed=False):
     return (x.size(-dims - 1), outs, tuple(weight.shape[2:]), options | {"bias": bias is not None}), x
 
 
+def pooling_gradient(lib, x, *settings):
+    """Checking this to second order reaches the rules of the third."""
+    with lib.enable_grad():
+        x = x if x.requires_grad else x.detach().requires_grad_()
+        return lib.autograd.grad(lib.nn.functional.max_pool2d(x, *settings).pow(4).sum(), x, create_graph=True)[0]
+
+
 def pooling(d, dims, *flags, dilated=False):
     kernel = tuple(d.size(2, 3) for _ in range(dims))
     options = {"stride": d.one(None, 1, 2), "padding": d.int(0, 1)} | {flag: d.flag() for flag in ("ceil_mode", *flags)}
@@ -377,6 +385,8 @@ functional("conv2d", lambda d: convolution(d, 2))
 functional("conv_transpose2d", lambda d: convolution(d, 2, transposed=True))
 functional("max_pool1d", lambda d: pooling(d, 1, "return_indices", dilated=True))
 functional("max_pool2d", lambda d: pooling(d, 2, "return_indices", dilated=True))
+functional("max_pool1d", lambda d: (d.distinct((1, 16)), 16, {"return_indices": d.flag()}), variant="whole")
+functional("max_pool2d", lambda d: (d.distinct((1, 3, 4)), 2, 1), call=pooling_gradient, variant="gradient")
 functional("avg_pool2d", lambda d: pooling(d, 2, "count_include_pad"))
 functional("adaptive_avg_pool2d", lambda d: (d.x((2, d.size(1, 5), d.size(1, 5))), d.one(1, 2, (3, None), (2, 4))))
 functional(
@@ -493,6 +503,11 @@ def attention_operands(d):
     return d.x((*lead, queries, 2)), d.x((*lead, keys, 2)), d.x((*lead, keys, 3)), options
 
 
+def in_blocks(lib, *args, **kwargs):
+    with mock.patch.multiple("microtorch.nn.functional.attention", _BLOCK=1, _MOST_KEPT=0, _MOST_KEPT_ON_GPU=0):
+        return lib.nn.functional.scaled_dot_product_attention(*args, **kwargs)
+
+
 def visible_first(mask):
     mask[..., 0] = False
     return mask
@@ -536,6 +551,7 @@ row(
     lambda d: ([d.x((d.size(), 2)) for _ in range(d.size())], d.flag(), 0.5, d.one("right", "left")),
 )
 functional("scaled_dot_product_attention", attention_operands)
+functional("scaled_dot_product_attention", attention_operands, call=in_blocks, variant="in-blocks")
 layer("MultiheadAttention", multihead)
 layer("TransformerEncoderLayer", encoder)
 layer(

@@ -12,8 +12,8 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 _WORD = ir.IntType(64)
-_X86, _ARM = ("llvm.x86.sse2.pause", []), ("llvm.aarch64.isb", [ir.IntType(32)(15)])
-_PAUSES: dict[str, tuple[str, list[Any]]] = {"x86_64": _X86, "arm64": _ARM, "aarch64": _ARM}
+_ARM = "llvm.aarch64.isb", [ir.IntType(32)(15)]
+_PAUSES: dict[str, tuple[str, list[Any]]] = {"x86_64": ("llvm.x86.sse2.pause", []), "arm64": _ARM, "aarch64": _ARM}
 
 
 @intrinsic

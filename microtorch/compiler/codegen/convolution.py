@@ -1,4 +1,4 @@
-"""Direct convolution: kernels that read the canvas of `arrays/phases.py` where it lies, with no matrix of columns.
+"""Direct convolution: kernels that read the canvas of `canvas.py` where it lies, with no matrix of columns.
 
 The geometry is in tables, and the sizes are constants. Each thread paints a canvas of its own, a unit at a time: a few
 images or a band of one, for one group of channels.
@@ -15,9 +15,9 @@ from typing import Any
 import numpy as np
 
 from microtorch.arrays import convolution, threads
-from microtorch.arrays.phases import Canvas, Run, axes, canvas_for
 from microtorch.arrays.windows import Windows
 from microtorch.compiler.codegen import native
+from microtorch.compiler.codegen.canvas import Canvas, Tap, axes, canvas_for
 from microtorch.compiler.codegen.sharing import pieces_for
 from microtorch.compiler.program.steps import Routine, Step
 from microtorch.compiler.program.tracers import Tracer
@@ -226,16 +226,12 @@ def _plan(
 
 
 def _taps(
-    canvas: Canvas, sizes: dict[str, Any], down: tuple[Run, ...], across: tuple[Run, ...], windows: Windows, step: int
+    canvas: Canvas, sizes: dict[str, Any], down: tuple[Tap, ...], across: tuple[Tap, ...], windows: Windows, step: int
 ) -> list[tuple[int, int]]:
     """For each channel and tap, its offset on the canvas and in a filter, whose channels lie `step` apart."""
     pairs = [
-        (
-            canvas.offset(one, other, sizes["plane"]) + i * one.shifts.step * canvas.line + j * other.shifts.step,
-            tap_down * windows.kernel[1] + tap_across,
-        )
+        (canvas.offset(one, other, sizes["plane"]), one.position * windows.kernel[1] + other.position)
         for one, other in itertools.product(down, across)
-        for (i, tap_down), (j, tap_across) in itertools.product(enumerate(one.taps), enumerate(other.taps))
     ]
     size = sizes["sources"] * sizes["plane"]
     return [(channel * size + cell, channel * step + tap) for channel in range(sizes["inputs"]) for cell, tap in pairs]

@@ -77,7 +77,7 @@ class _Recipes:
         made_at, step = self.writes[buffer][0]
         if step.op not in _CHEAP or step.combine or not step.overwrites_buffer:
             return cost, []
-        total, steps = 0, []
+        total, steps = 0, list[Step]()
         for source in dict.fromkeys(view.buffer for view in step.reads):
             writes = self.writes[source]
             if (len(writes) > 1 or source.kind != "temporary") and any(made_at <= when <= at for when, _ in writes):

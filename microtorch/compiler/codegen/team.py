@@ -97,7 +97,7 @@ class _Team:
         block = _python_function("PyMem_RawCalloc", ctypes.c_size_t, ctypes.c_size_t)(words, 8)
         self.address = block + -block % 64
         self.board = np.ctypeslib.as_array((ctypes.c_int64 * (words - _SEAT)).from_address(self.address))
-        system = ctypes.windll.kernel32.SwitchToThread if sys.platform == "win32" else ctypes.CDLL(None).sched_yield
+        system = ctypes.CDLL("kernel32").SwitchToThread if sys.platform == "win32" else ctypes.CDLL(None).sched_yield
         waiting = ctypes.pythonapi.PyThread_acquire_lock, ctypes.pythonapi.PyThread_release_lock, system
         self.board[_TAKE : _YIELD + 1] = native.load(_TAKING), *map(_address, waiting)
         self.start_afresh()

@@ -94,7 +94,7 @@ def _long_attention(
 @in_float32
 @joint("ScaledDotProductFlashAttentionForCpuBackward0")
 def _in_blocks(
-    query: Array, key: Array, value: Array, mask: Array, is_causal: bool, scale: float
+    query: Array, key: Array, value: Array, mask: Array | None, is_causal: bool, scale: float
 ) -> tuple[Array, Backward]:
     """Attention for a few queries at a time. The backward pass works their weights out again, so none is kept."""
     length, last = query.shape[-2], (query.ndim - 1,)

@@ -253,10 +253,8 @@ class _Cell(_Recurrent):
         """Return the state after one step."""
         self._mt_require_dims(input, 1, 2)
         state = self._mt_initial_state(hx, input, (*tuple(input.shape)[:-1], self.hidden_size))
-        from_input, from_state = (
-            linear(input, self.weight_ih, self.bias_ih),
-            linear(state[0], self.weight_hh, self.bias_hh),
-        )
+        from_input = linear(input, self.weight_ih, getattr(self, "bias_ih", None))
+        from_state = linear(state[0], self.weight_hh, getattr(self, "bias_hh", None))
         if self._mt_mode == "RNN":
             return (relu if self.nonlinearity == "relu" else tanh)(from_input + from_state)
         if self._mt_mode == "LSTM":

@@ -11,25 +11,24 @@ from __future__ import annotations
 
 import functools
 import itertools
-import math
 from typing import NamedTuple
 
-from microtorch.arrays.windows import Windows
+from microtorch.arrays.windows import Reading, Windows
 
 
-class Run(NamedTuple):
-    """Along one axis: result `i` of a target gets `weight[taps[j]] * source[i + shifts[j]]`, for every j."""
+class Tap(NamedTuple):
+    """Along one axis: result `i` gets `weight[position] * source[i + shift]`."""
 
+    position: int
     source: int
-    taps: range
-    shifts: range
+    shift: int
 
 
 class Axis(NamedTuple):
-    """The cells of the phases that are read; and of those that are written, each with the runs that add up to it."""
+    """The cells of the phases that are read; and of those that are written, each with its taps."""
 
     sources: tuple[range, ...]
-    targets: tuple[tuple[range, tuple[Run, ...]], ...]
+    targets: tuple[tuple[range, tuple[Tap, ...]], ...]
     lead: int  # zeros before a source's first cell
     reach: int  # how much farther the last tap reads than the first
 
@@ -47,27 +46,24 @@ class Axis(NamedTuple):
 @functools.lru_cache(maxsize=256)
 def axes(windows: Windows, transposed: bool) -> tuple[Axis, Axis]:
     """The rows and the columns of a two-dimensional convolution, or of its transpose."""
-    fields = zip(windows.space, windows.counts, windows.kernel, windows.stride, windows.dilation, windows.before)
-    down, across = (_axis(*field, transposed) for field in fields)
+    sizes = windows.counts if transposed else windows.space
+    down, across = map(_axis, sizes, windows.readings(transposed))
     return down, across
 
 
-def _axis(size: int, count: int, kernel: int, stride: int, dilation: int, before: int, transposed: bool) -> Axis:
-    period, step = stride // math.gcd(stride, dilation), dilation // math.gcd(stride, dilation)
-    phases = {}  # by their first cell: the taps that meet them, and their shifts
-    for first in range(min(period, kernel)):
-        taps, (shift, start) = range(first, kernel, period), divmod(first * dilation - before, stride)
-        phases[start] = taps, range(shift, shift + step * len(taps), step)
-    if transposed:  # the same pairs of cells, with the roles of reading and writing swapped
-        back = {at: (Run(0, taps[::-1], range(-by[-1], 1 - by[0], step)),) for at, (taps, by) in phases.items()}
-        sources = [range(count)]
-        targets = [(range(start, size, stride), back.get(start, ())) for start in range(min(stride, size))]
-    else:
-        sources = [range(start, size, stride) for start in phases]
-        targets = [(range(count), tuple(Run(at, *phase) for at, phase in enumerate(phases.values())))]
-    shifts = [0, *(shift for _, runs in targets for run in runs for shift in run.shifts)]
-    used = len(targets[0][0]) + max(shifts)
-    return Axis(tuple(cells[:used] for cells in sources), tuple(targets), -min(shifts), max(shifts) - min(shifts))
+def _axis(size: int, readings: tuple[Reading, ...]) -> Axis:
+    stride, starts = readings[0].stride, list[int]()
+
+    def taps_of(reading: Reading) -> tuple[Tap, ...]:
+        places = [divmod(reading.first + at * reading.step, stride) for at in range(len(reading.taps))]
+        starts.extend(dict.fromkeys(start for _, start in places))
+        return tuple(Tap(tap, starts.index(start), shift) for tap, (shift, start) in zip(reading.taps, places))
+
+    targets = tuple((reading.cells, taps_of(reading)) for reading in readings)
+    shifts = [0, *(tap.shift for _, taps in targets for tap in taps)]
+    used = len(readings[0].cells) + max(shifts)
+    sources = tuple(range(start, size, stride)[:used] for start in dict.fromkeys(starts or [0]))
+    return Axis(sources, targets, -min(shifts), max(shifts) - min(shifts))
 
 
 class Canvas(NamedTuple):
@@ -97,10 +93,10 @@ class Canvas(NamedTuple):
         """The rows and columns of the image that each plane of a channel shows."""
         return list(itertools.product(self.down.sources, self.across.sources))
 
-    def offset(self, down: Run, across: Run, plane: int) -> int:
-        """Where within a channel the first tap of two runs starts to read, if planes lie `plane` apart."""
+    def offset(self, down: Tap, across: Tap, plane: int) -> int:
+        """Where within a channel a tap starts to read, if planes lie `plane` apart."""
         first = (down.source * len(self.across.sources) + across.source) * plane
-        return first + (self.down.lead + down.shifts[0]) * self.line + self.across.lead + across.shifts[0]
+        return first + (self.down.lead + down.shift) * self.line + self.across.lead + across.shift
 
 
 def canvas_for(windows: Windows, transposed: bool, batch: int, span: int) -> Canvas:
