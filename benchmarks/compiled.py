@@ -1,6 +1,6 @@
 """Time compiled training against our eager mode, PyTorch's and `jax.jit`.
 
-python benchmarks/compiled.py [TEXT ...] [--only {loops,steps,pure,scripts}]
+python benchmarks/compiled.py [TEXT ...] [--only {models,loops,steps,pure,scripts}] [--busy]
 """
 
 from __future__ import annotations
@@ -18,7 +18,8 @@ from functools import partial
 from pathlib import Path
 
 from loops import LOOPS
-from racing import race
+from models import MODELS
+from racing import busy_core, race
 from training import peer, under
 from workloads import WORKLOADS, Step, Workload
 
@@ -41,7 +42,7 @@ def compiled(workload: Workload, way: str) -> Step:
     from microtorch.compiler.capture.entry import follow_this_thread
 
     warnings.simplefilter("ignore", microtorch.compiler.CompileWarning)
-    if way != "loops":
+    if way not in ("models", "loops"):
         return microtorch.compile(under("microtorch", workload), pure=way == "pure")
     follow_this_thread("script")  # as `python -m microtorch --compile` does
     return under("microtorch", workload)
@@ -53,6 +54,11 @@ def steady_row(workload: Workload, way: str, rounds: int) -> list[str]:
     if workload.dense:
         rivals["jax"] = partial(peer, "with_jax", workload.dense)
     times = {name: result.microseconds for name, result in race(rivals, rounds).items()}
+    if way in ("models", "loops"):
+        return [
+            f"{times['torch']:,.0f}",
+            *(f"{times['torch'] / times[name]:.2f}" for name in ("microtorch", "compiled")),
+        ]
     ratios = [
         f"{times[name] / times['compiled']:.1f}x" if name in times else "" for name in ("microtorch", "torch", "jax")
     ]
@@ -78,12 +84,14 @@ def script_row(workload: Workload) -> list[str]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("text", nargs="*", help="only the rows whose names hold one of these")
-    parser.add_argument("--only", choices=["loops", "steps", "pure", "scripts"])
+    parser.add_argument("--only", choices=["models", "loops", "steps", "pure", "scripts"])
     parser.add_argument("--rounds", type=int, default=7)
+    parser.add_argument("--busy", action="store_true", help="keep one core busy with another process meanwhile")
     args = parser.parse_args()
     steady = ["µs", "Our eager", "PyTorch", "`jax.jit`"]
     tables = {
-        "loops": (["Loop under `--compile`", *steady[:3]], LOOPS),
+        "models": (["Model", "PyTorch, µs", "Eager speed-up", "With `--compile`"], MODELS),
+        "loops": (["Loop", "PyTorch, µs", "Eager speed-up", "With `--compile`"], LOOPS),
         "steps": (["Step under `@compile`", *steady], STEPS),
         "pure": (["Step with `pure=True`", *steady], [workload for workload in STEPS if workload.dense]),
         "scripts": (["Whole script, in seconds", "Rounds", "Empty cache", "Warm cache", "Our eager", "PyTorch"], LOOPS),
@@ -93,9 +101,10 @@ def main() -> None:
             print(f"\n| {' | '.join(heads)} |\n|---|{'--:|' * (len(heads) - 1)}")
             for workload in workloads:
                 if not args.text or any(text in workload.name for text in args.text):
-                    cells = script_row(workload) if way == "scripts" else steady_row(workload, way, args.rounds)
+                    with busy_core(args.busy):
+                        cells = script_row(workload) if way == "scripts" else steady_row(workload, way, args.rounds)
                     print(f"| {' | '.join([workload.name, *cells][: len(heads)])} |", flush=True)
-    print("\nA ratio is how many times as long the rival takes.")
+    print("\nA ratio is how many times as long the rival takes as microtorch.")
 
 
 if __name__ == "__main__":

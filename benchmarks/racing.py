@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 import multiprocessing
 import resource
 import statistics
+import subprocess
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from multiprocessing.connection import Connection
 from typing import Any, NamedTuple
 
@@ -40,6 +42,17 @@ def _serve(pipe: Connection, build: Callable[[], Step]) -> None:
     pipe.send(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10))
 
 
+@contextlib.contextmanager
+def busy_core(wanted: bool) -> Iterator[None]:
+    """Keep one core busy with another process, if that is `wanted`."""
+    hog = subprocess.Popen([sys.executable, "-c", "while True: pass"]) if wanted else None
+    try:
+        yield
+    finally:
+        if hog:
+            hog.kill()
+
+
 def race(rivals: dict[str, Callable[[], Step]], rounds: int, unchecked: tuple[str, ...] = ()) -> dict[str, Result]:
     """Time the step that each rival builds."""
     context, pipes, workers = multiprocessing.get_context("spawn"), {}, []
@@ -52,7 +65,7 @@ def race(rivals: dict[str, Callable[[], Step]], rounds: int, unchecked: tuple[st
         pipe.recv()
 
     def ask(pipe: Connection, go_on: bool = True) -> Any:
-        time.sleep(0.06)  # lets the last process's worker threads stop spinning
+        time.sleep(0.11)  # lets the last process's worker threads stop spinning
         pipe.send(go_on)
         return pipe.recv()
 

@@ -17,7 +17,8 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from racing import race
+from models import MODELS
+from racing import busy_core, race
 from workloads import GPU_ONLY, WORKLOADS, Step, Workload
 
 
@@ -35,6 +36,10 @@ def under(library: str, workload: Workload, threads: int | None = None) -> Step:
 def peer(name: str, *args: object) -> Step:
     """A step from peers.py, which only that peer's process needs to import."""
     return getattr(importlib.import_module("peers"), name)(*args)
+
+
+def draws_masks(workload: Workload) -> bool:
+    return any(word in workload.name.lower() for word in ("dropout", "mnist", "word lstm"))
 
 
 def import_ratio(rounds: int = 15) -> float:
@@ -82,9 +87,8 @@ def main() -> None:
     print("| Step | microtorch | PyTorch | Speed-up | NumPy by hand | `jax.jit` | Peak MB: ours, PyTorch's |")
     print("|---|--:|--:|--:|--:|--:|--:|")
     ratios = {}
-    hog = subprocess.Popen([sys.executable, "-c", "while True: pass"]) if args.busy else None
-    try:
-        for workload in WORKLOADS + GPU_ONLY * on_gpu:
+    with busy_core(args.busy):
+        for workload in WORKLOADS + (MODELS + GPU_ONLY) * on_gpu:
             if args.text and not any(text in workload.name for text in args.text):
                 continue
             rivals: dict[str, Callable[[], Step]] = {
@@ -95,7 +99,7 @@ def main() -> None:
                 if importlib.util.find_spec("jax"):
                     rivals["jax"] = partial(peer, "with_jax", workload.dense)
             # PyTorch draws dropout masks from another stream on the GPU.
-            results = race(rivals, args.rounds, ("torch",) if on_gpu and "dropout" in workload.name.lower() else ())
+            results = race(rivals, args.rounds, ("torch",) if on_gpu and draws_masks(workload) else ())
             ours, theirs = results["microtorch"], results["torch"]
             ratios[workload.name] = theirs.microseconds / ours.microseconds
             times = [
@@ -105,9 +109,6 @@ def main() -> None:
             speed = f"**{ratios[workload.name]:.2f}**"
             cells = [workload.name, *times[:2], speed, *times[2:], f"{ours.megabytes:.0f}, {theirs.megabytes:.0f}"]
             print(f"| {' | '.join(cells)} |", flush=True)
-    finally:
-        if hog:
-            hog.kill()
     print("\nTimes are microseconds a step.")
     if not args.text:
         print(f"`import microtorch` takes {import_ratio():.2f} times as long as `import numpy`.")
