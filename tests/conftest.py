@@ -72,6 +72,7 @@ def many_threads(monkeypatch):
     from microtorch.arrays import pieces, products
     from microtorch.compiler.codegen import sharing
 
+    monkeypatch.setattr(threads.cores, "run_products", True)
     monkeypatch.setattr(pieces, "PIECE", 4)
     monkeypatch.setattr(products, "FEW", 8)
     monkeypatch.setattr(products, "_WORTH_A_THREAD", 8)

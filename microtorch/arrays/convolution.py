@@ -166,7 +166,10 @@ def _each(input: Array, function: Callable[[Any], Array], jobs: Sequence[Any], e
     if not devices.on_host(input):
         return list(map(function, jobs))
     with threads.cores:  # even on one thread, as a product would wake BLAS's
-        return threads.each(function, jobs) if elements > _AT_ONCE // 32 else list(map(function, jobs))
+        if elements <= _AT_ONCE // 32:
+            return list(map(function, jobs))
+        threads.take_over_products()
+        return threads.each(function, jobs)
 
 
 def _strips(input: Array, groups: int, downs: Sequence[Reading], across: Reading, piece: _Piece) -> tuple[Array, int]:

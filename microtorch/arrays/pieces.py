@@ -11,6 +11,7 @@ from numpy import ndarray
 from microtorch.arrays import Array, Shape, shapes, threads
 
 PIECE = 2**18  # elements, at most. With far fewer, threads spend their time taking turns at the interpreter.
+_LONG = 2**21
 
 
 def are_worth_it(array: Array) -> bool:
@@ -20,6 +21,11 @@ def are_worth_it(array: Array) -> bool:
 
 def _count(size: int) -> int:
     return -(-size // (2 * PIECE)) * 2
+
+
+def _each(function: Callable[[slice], Any], spans: list[slice], size: int) -> list[Any]:
+    """On several threads, unless BLAS's may be spinning and the job is too short to outweigh that."""
+    return threads.each(function, spans) if threads.cores.run_products or size >= _LONG else list(map(function, spans))
 
 
 def apply(function: Callable[..., Any], whole: Shape, *args: Any) -> Any:
@@ -48,7 +54,7 @@ def apply(function: Callable[..., Any], whole: Shape, *args: Any) -> Any:
                 results[position][shapes.along(one.ndim + back, span)] = one
         return len(found) if type(found) is tuple else None
 
-    how_many = threads.each(compute, threads.spans(length, count))[0]
+    how_many = _each(compute, threads.spans(length, count), first.size)[0]
     return results[0] if how_many is None else tuple(map(results.get, range(how_many)))
 
 
@@ -58,4 +64,4 @@ def change(function: Callable[..., Any], *arrays: Array) -> None:
         function(*arrays)
         return
     vectors, size = [array.reshape(-1) for array in arrays], arrays[0].size
-    threads.each(lambda span: function(*[one[span] for one in vectors]), threads.spans(size, _count(size)))
+    _each(lambda span: function(*[one[span] for one in vectors]), threads.spans(size, _count(size)), size)

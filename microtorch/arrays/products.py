@@ -1,7 +1,4 @@
-"""Matrix products. Large ones are shared among our own threads.
-
-BLAS's threads are never woken: after each product they would spin for a tenth of a second, on the cores that ours need.
-"""
+"""Matrix products. Large ones run on BLAS's threads, or are cut into tiles for ours."""
 
 from __future__ import annotations
 
@@ -52,7 +49,7 @@ def _large(a: ndarray, b: ndarray) -> ndarray:
         return _in_float32(a, b, np.empty(shape, dtype))
     if dtype.kind == "i" and min(*shape[-2:], b.shape[-2]) >= 32 and _largest(a) * _largest(b) * b.shape[-2] < 2**53:
         return _large(a.astype(np.float64), b.astype(np.float64)).astype(np.int64).astype(dtype, copy=False)  # exact
-    if not worth:
+    if not worth or not threads.cores.run_products:
         return np.matmul(a, b, out=np.empty(shape, dtype))
     with threads.cores as count:
         count = min(count, worth)

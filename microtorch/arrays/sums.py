@@ -17,7 +17,7 @@ from microtorch.arrays import Array, Shape, kernels, products, shapes
 _RUN = 32  # the terms that one fold adds up
 _LONGEST_UNFOLDED = 128
 _LANES = 8  # neighbours in memory are added in at least this many separate sums, so such a sum may be longer
-_LONGEST_DOT = 4 * _LANES * _LONGEST_UNFOLDED
+_SHORTEST_DOT, _LONGEST_DOT = 96, 4 * _LANES * _LONGEST_UNFOLDED
 _BLAS_FLOATS = (np.dtype("float32"), np.dtype("float64"))
 
 
@@ -60,9 +60,8 @@ def sum_of_squares(array: Array) -> Array:
 def dot(a: Array, b: Array, axes: Shape) -> Array:
     """The sum of `a * b` over sorted `axes`, which stay as dimensions of size 1. Large products are never stored."""
     inner = _innermost(a, axes, _LONGEST_DOT) if a.size >= _LONGEST_DOT and a.dtype in _BLAS_FLOATS else ()
-    if not inner or a.shape != b.shape or not b.flags.c_contiguous:
+    if (length := shapes.count(a.shape, inner)) < _SHORTEST_DOT or a.shape != b.shape or not b.flags.c_contiguous:
         return total(a * b, axes, True)
-    length = shapes.count(a.shape, inner)
     sums = np.vecdot(a.reshape(-1, length), b.reshape(-1, length)).reshape(shapes.kept(a.shape, inner))
     return sums if inner == axes else total(sums, axes[: -len(inner)], True)
 

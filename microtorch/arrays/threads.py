@@ -47,6 +47,7 @@ class _Cores:
 
     def __init__(self) -> None:
         self.count, self.is_chosen = CORES, False
+        self.run_products = False  # see `take_over_products`
         self.start_afresh()
 
     def start_afresh(self) -> None:
@@ -101,6 +102,15 @@ if hasattr(os, "register_at_fork"):
 def _as_a_piece(function: Callable[[Piece], Result], piece: Piece) -> Result:
     _is_in_a_piece.set(True)
     return function(piece)
+
+
+def take_over_products() -> None:
+    """From now on, run large matrix products on our threads. Call it when a program is going to keep those busy.
+
+    BLAS's own threads start sooner, so they are better for a program of products alone. But after each product they
+    spin for a tenth of a second, which halves the speed of ours.
+    """
+    cores.run_products = True
 
 
 def each(function: Callable[[Piece], Result], pieces: Sequence[Piece]) -> list[Result]:

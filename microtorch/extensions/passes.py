@@ -24,7 +24,7 @@ class FullPass(BackwardPass):
     def walk_and_finish(self, seeds: Seeds) -> None:
         self.walk(seeds)
         for node, grad in self.grads.items():
-            if node.op is None and (node.hooks or type(grad) in LAZY):
+            if (node.hooks or type(grad) in LAZY) and node.op is None:
                 self.grads[node] = self.finished(node, grad)
 
     def total(self, node: Node) -> Array:

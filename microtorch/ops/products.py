@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from numpy import ndarray
 
 from microtorch.arrays import Array, Shape, dtypes, products, shapes
+from microtorch.arrays.products import FEW
 from microtorch.engine.graph import Node
 from microtorch.extensions.declaring import composite, op
 from microtorch.ops.conversion import in_float32
@@ -38,6 +39,8 @@ def _right_gradient(grad: Array, input: Array, input_shape: Shape) -> Array:
 
 def _summed_product(a: Array, b: Array, input_shape: Shape) -> Array:
     """`a @ b`, summed over the stack wherever the input was broadcast. Those dimensions join the product's own sum."""
+    if a.shape[:-2] == b.shape[:-2] == input_shape[:-2]:
+        return product(a, b)
     dims = max(a.ndim, b.ndim) - 2
     wanted = ((1,) * dims + tuple(input_shape[:-2]))[-dims:]
     a, b = (one if one.ndim == dims + 2 else one[(None,) * (dims + 2 - one.ndim)] for one in (a, b))
@@ -67,14 +70,18 @@ def matmul(input: Array, other: Array) -> Array:
     if input.dtype is not other.dtype or input.dtype.kind == "b":
         dtypes.require_same("matmul", input, other)
         dtypes.refuse_bool("matmul", input)
-    return products.dot(input, other) if input.ndim == other.ndim == 2 else products.matmul(input, other)
+    return (
+        input.dot(other)
+        if input.ndim == other.ndim == 2 and input.size * other.size < FEW
+        else products.matmul(input, other)
+    )
 
 
 def product(a: Array, b: Array) -> Array:
     """`a @ b`, for rules. Their operands are known to fit, so plain arrays go straight to the kernel."""
     if type(a) is not ndarray:
         return matmul(a, b)
-    return products.dot(a, b) if a.ndim == b.ndim == 2 else products.matmul(a, b)
+    return a.dot(b) if a.ndim == b.ndim == 2 and a.size * b.size < FEW else products.matmul(a, b)
 
 
 def outer_sum(a: Array, b: Array) -> Array:

@@ -114,6 +114,7 @@ FORKING = """
 import os, microtorch as torch
 from microtorch.arrays import threads
 threads.CORES = 2
+threads.take_over_products()
 torch.set_num_threads(2)
 x = torch.randn(700, 700)
 work = lambda: (x @ x).softmax(1).amax().item()

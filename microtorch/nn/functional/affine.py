@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from microtorch.arrays import Array, Shape, devices, dtypes, kernels, products
+from microtorch.arrays import Array, Shape, devices, dtypes, kernels
+from microtorch.arrays.products import FEW, matmul
 from microtorch.engine.graph import Node
 from microtorch.extensions.declaring import array_of, composite, op
 from microtorch.extensions.sparse import SparseGradient
@@ -36,7 +37,7 @@ def linear(input: Array, weight: Array, bias: Array = None) -> Array:
             f"linear: shapes {list(input.shape)} and {list(weight.shape)} (transposed) cannot be multiplied: "
             "the input's last dimension must equal the layer's in_features"
         )
-    out = (products.dot if input.ndim == 2 else products.matmul)(input, weight.T)
+    out = input.dot(weight.T) if input.ndim == 2 and input.size * weight.size < FEW else matmul(input, weight.T)
     if bias is not None:
         out += bias if bias.shape != (1,) else bias[0, ...]  # NumPy adds a 0-d array without broadcasting
     return out

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from microtorch.arrays import Array, Shape, dtypes, pieces, shapes
+from microtorch.arrays import Array, Shape, dtypes, pieces, shapes, threads
 from microtorch.extensions.declaring import composite
 from microtorch.extensions.joint import Backward, joint
 from microtorch.extensions.views import not_a_view
@@ -81,6 +81,7 @@ def _is_long(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None) -> 
 def _long_attention(
     query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, is_causal: bool, scale: float | None
 ) -> Tensor:
+    threads.take_over_products()
     heads = broadcast_tensors(*(one[..., :1, :1] for one in (query, key, value)))[0].shape[:-2]
     operands = [one.expand(*heads, *one.shape[-2:]) for one in (query, key, value)]
     scale = query.size(-1) ** -0.5 if scale is None else scale

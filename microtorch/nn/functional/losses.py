@@ -8,6 +8,7 @@ import warnings
 import numpy as np
 
 from microtorch.arrays import Array, dtypes, errors, kernels, shapes, sums
+from microtorch.arrays.array_mode import as_array
 from microtorch.extensions.declaring import array_of, op
 from microtorch.extensions.grad_mode import is_grad_enabled
 from microtorch.nn.functional.activations import logsigmoid
@@ -47,7 +48,8 @@ def _per_element(grad: Array, reduction: str, losses: Array) -> Array:
 
 def _squared_error_gradient(grad: Array, input: Array, target: Array, reduction: str) -> Array:
     error = input - target
-    return error * (grad * (2 / (math.prod(error.shape) or 1) if reduction == "mean" else 2))
+    count = error.size if type(error) is np.ndarray else math.prod(error.shape)
+    return error * as_array(grad * (2 / (count or 1) if reduction == "mean" else 2))
 
 
 @op(
@@ -164,7 +166,7 @@ def _logit_gradient(
         slope = sigmoid(input) - target
     else:
         slope = sigmoid(input) * _both_classes(target, pos_weight) - pos_weight * target
-    return slope * _weighted(_per_element(grad, reduction, input), weight)
+    return slope * as_array(_weighted(_per_element(grad, reduction, input), weight))
 
 
 def _logit_label_gradient(grad: Array, input: Array, weight: Array, pos_weight: Array, reduction: str) -> Array:

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from microtorch.arrays import Array, Shape, devices, dtypes, pieces, shapes
+from microtorch.arrays import Array, Shape, devices, dtypes, kernels, pieces, shapes
 from microtorch.arrays.array_mode import array_mode
 from microtorch.extensions.declaring import array_of, composite
 from microtorch.extensions.inplace import edit
@@ -75,14 +75,17 @@ def _batch_norm(
     axes = (0, *range(2, input.ndim))
     count = shapes.count(input.shape, axes)
 
+    share, floor = kernels.number_for(input, 1 / (count or 1)), kernels.number_for(input, float(eps))
+    minus_share = kernels.number_for(input, -1 / (count or 1))
+
     def forward(input: Array, scale: Array, shift: Array) -> tuple[Array, ...]:
         # Both moments come from one pass, taken about a guess that is near enough for little to cancel.
         sample = input[: -(-input.shape[0] // 8)]
         guess = kept_sum(sample, axes) / shapes.count(sample.shape, axes)
         deviations = input - guess
-        error = kept_sum(deviations, axes) / count
-        variance = abs(kept_dot(deviations, deviations, axes) / count - error * error)
-        inverse_std = rsqrt(variance + eps)
+        error = kept_sum(deviations, axes) * share
+        variance = abs(kept_dot(deviations, deviations, axes) * share - error * error)
+        inverse_std = rsqrt(variance + floor)
         gain = inverse_std if scale is None else inverse_std * scale
         out = _affine(deviations, gain, -error * gain if shift is None else shift - error * gain)
         return out, guess, error, variance, inverse_std, gain
@@ -90,8 +93,8 @@ def _batch_norm(
     def gradients(input: Array, grad: Array, guess: Array, error: Array, inverse_std: Array, gain: Array) -> Array:
         deviations, for_bias = input - guess, kept_sum(grad, axes)
         for_weight = (kept_dot(grad, deviations, axes) - error * for_bias) * inverse_std
-        slope = for_weight * inverse_std / -count
-        for_input = _affine(deviations, slope, for_bias / -count - error * slope)
+        slope = for_weight * inverse_std * minus_share
+        for_input = _affine(deviations, slope, for_bias * minus_share - error * slope)
         for_input += grad
         for_input *= gain
         return for_input, for_weight, for_bias

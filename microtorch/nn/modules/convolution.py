@@ -6,6 +6,7 @@ import math
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
+from microtorch.arrays import threads
 from microtorch.arrays.devices import DeviceLike
 from microtorch.nn import functional as F
 from microtorch.nn.functional.convolution import Sizes, convolve, each, margins
@@ -37,6 +38,7 @@ class _Conv(Module):
         dtype: DType = None,
     ) -> None:
         super().__init__()
+        threads.take_over_products()  # now, so that the layers before this one round alike at every call
         if groups < 1 or in_channels % groups or out_channels % groups:
             raise ValueError(f"groups={groups} must divide in_channels={in_channels} and out_channels={out_channels}")
         if padding_mode not in (("zeros",) if self.transposed else ("zeros", "reflect", "replicate", "circular")):
