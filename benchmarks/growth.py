@@ -99,7 +99,9 @@ def main() -> None:
     with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
         for job, (_, _, sizes) in JOBS.items():
             for n in sizes if not sys.argv[1:] or any(text in job for text in sys.argv[1:]) else ():
-                ours, theirs = (pool.apply(measure, (library, job, n)) for library in ("microtorch", "torch"))
+                # Each runs twice. A virtual machine is slow to hand out memory for the first time.
+                runs = [pool.apply(measure, (library, job, n)) for library in ("microtorch", "torch") for _ in range(2)]
+                ours, theirs = (min(pair, key=lambda run: run[1]) for pair in (runs[:2], runs[2:]))
                 print(
                     f"| {job} | {n:,} | {ours[0]:,.0f}, {theirs[0]:,.0f} | {ours[1]:.3f}, {theirs[1]:.3f} |", flush=True
                 )

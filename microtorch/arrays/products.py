@@ -46,9 +46,9 @@ def _large(a: ndarray, b: ndarray) -> ndarray:
     dtype = a.dtype if a.dtype is b.dtype else np.result_type(a, b)
     shape, worth = _measured(a.shape, b.shape)
     if dtype == np.float16:
-        return _in_float32(a, b, np.empty(shape, dtype))
+        return _converted(a, b, np.empty(shape, dtype), np.float32)
     if dtype.kind == "i" and min(*shape[-2:], b.shape[-2]) >= 32 and _largest(a) * _largest(b) * b.shape[-2] < 2**53:
-        return _large(a.astype(np.float64), b.astype(np.float64)).astype(np.int64).astype(dtype, copy=False)  # exact
+        return _converted(a, b, np.empty(shape, np.int64), np.float64).astype(dtype, copy=False)  # exact
     if not worth or not threads.cores.run_products:
         return np.matmul(a, b, out=np.empty(shape, dtype))
     with threads.cores as count:
@@ -108,8 +108,8 @@ def tiles_of(rows: int, columns: int, terms: int, count: int, has_whole_rows: bo
     return list(itertools.product(threads.spans(rows, down), spans))
 
 
-def _in_float32(a: ndarray, b: ndarray, out: ndarray) -> ndarray:
-    """BLAS has no float16. A tile is converted at a time, so that the copies stay small."""
+def _converted(a: ndarray, b: ndarray, out: ndarray, dtype: type) -> ndarray:
+    """BLAS has no float16 or integers. A tile is converted at a time, so that the copies stay small."""
     for rows, columns in itertools.product(*(threads.spans(size, min(size // 256, 4)) for size in out.shape[-2:])):
-        out[..., rows, columns] = _large(a[..., rows, :].astype(np.float32), b[..., columns].astype(np.float32))
+        out[..., rows, columns] = _large(a[..., rows, :].astype(dtype), b[..., columns].astype(dtype))
     return out

@@ -197,6 +197,7 @@ def arithmetic_in_place(function: Callable[..., Tensor], ufunc: np.ufunc) -> Cal
     """`in_place(function)`. Where there is nothing to record, convert or broadcast, `ufunc` writes directly."""
     in_general = in_place(function)
 
+    @event
     @functools.wraps(in_general)
     def method(self: Tensor, other: Any, **kwargs: Any) -> Tensor:
         if this_thread.interceptor is not None or pending.readers:
