@@ -58,6 +58,8 @@ else:
         "cuda",
         "distributed",
         "distributions",
+        "func",
+        "linalg",
         "nn",
         "optim",
         "serialization",

@@ -1,0 +1,1 @@
+"""The op table's rows for linear algebra and special functions."""
