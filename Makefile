@@ -48,8 +48,13 @@ gpu-installed:
 	done
 	$(PYTHON) benchmarks/training.py --device cuda
 
-# PyTorch, for the tests and benchmarks that compare with it.
-reference: $(VENV)/.reference
+# PyTorch and torchvision, for the tests and benchmarks that compare with them.
+reference: $(VENV)/.reference $(VENV)/.vision $(VENV)/.torchvision
+
+# Without its dependencies, so that it cannot replace the PyTorch that is installed.
+$(VENV)/.torchvision: $(VENV)/.reference
+	$(BIN)/python -m pip install --quiet --no-deps "torchvision==0.28.*"
+	touch $@
 
 $(VENV)/.%: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable ".[$*]"

@@ -8,7 +8,7 @@ from typing import Any
 
 from microtorch.utils.data.collate import default_collate
 from microtorch.utils.data.dataset import IterableDataset, samples_at
-from microtorch.utils.data.gather import can_gather, gather
+from microtorch.utils.data.gather import can_gather, gather, is_plain_rows
 from microtorch.utils.data.sampler import in_batches
 
 Load = Callable[[Any], Any]  # gives the batch for one of the sampler's picks
@@ -32,11 +32,11 @@ class Reader:
             return lambda _: self.collate_fn(next(batches))
         if not self.batched:
             return lambda index: self.collate_fn(self.dataset[index])
-        return self._gathered if self.only_gathers() else self._collated
+        return self._gathered if self.collate_fn is default_collate and can_gather(self.dataset) else self._collated
 
     def only_gathers(self) -> bool:
         """Whether a batch is plain rows of tensors, so that none of the user's code runs."""
-        return self.batched and self.collate_fn is default_collate and can_gather(self.dataset)
+        return self.batched and self.collate_fn is default_collate and is_plain_rows(self.dataset)
 
     def _collated(self, indices: list[Any]) -> Any:
         return self.collate_fn(samples_at(self.dataset, indices))
