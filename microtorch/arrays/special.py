@@ -1,8 +1,10 @@
-"""The error function, which NumPy lacks."""
+"""The error function and the gamma function, which NumPy lacks."""
 
+import contextlib
 import functools
 import importlib
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -49,3 +51,79 @@ def _from_table(x: np.ndarray) -> np.ndarray:
 def _table() -> tuple[np.ndarray, np.ndarray]:
     points = np.arange(_TABLE_END * _STEPS + 1) / _STEPS
     return np.array(list(map(math.erf, points))), np.exp(-points * points) * (2 / math.sqrt(math.pi))
+
+
+# The gamma function's logarithm and its derivatives. Stirling's series holds for large x, a recurrence takes a small
+# positive x there, and a reflection takes a negative x to 1 - x. All work in float64.
+
+_BERNOULLI = (1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6, -3617 / 510)  # B(2), B(4), ...
+_SHIFT = 8
+
+
+def lgamma(x: Array) -> Array:
+    """log |gamma(x)| of a floating-point array."""
+    if isinstance(x, devices.Proxy):
+        return x.library.call(lgamma, x)
+    if devices.on_host(x) and x.size <= 256:  # Python's own is quicker for so few
+        with contextlib.suppress(ValueError, OverflowError):  # it refuses to give inf
+            return np.array(list(map(math.lgamma, x.ravel().tolist()))).astype(x.dtype).reshape(x.shape)
+    return pieces.apply(_lgamma, (), x)
+
+
+def _lgamma(given: Array) -> Array:
+    x = given.astype(np.float64)
+    reflects = _may_be_negative(x)
+    y = np.where(x < 0, 1 - x, x) if reflects else x
+    is_small = y < _SHIFT
+    z, pair = y + is_small * float(_SHIFT), y * (y + 7)
+    rising = np.where(is_small, pair * (pair + 6) * (pair + 10) * (pair + 12), 1.0)  # y (y + 1) ... (y + 7)
+    terms = [number / (2 * k * (2 * k - 1)) for k, number in enumerate(_BERNOULLI, 1)]
+    result = (z - 0.5) * (np.log(z) - 1) + _polynomial(terms, 1 / (z * z)) / z + (math.log(2 * math.pi) - 1) / 2
+    result = np.where((y == 1) | (y == 2), 0.0, result - np.log(rising))
+    if reflects:  # gamma(x) gamma(1 - x) = pi / sin(pi x)
+        mirrored = math.log(math.pi) - np.log(np.abs(np.sin(math.pi * (x - np.rint(x))))) - result
+        result = np.where(x < 0, np.where(np.isinf(x), math.inf, mirrored), result)
+    return result.astype(given.dtype, copy=False)
+
+
+def polygamma(x: Array, order: int) -> Array:
+    """Derivative number `order + 1` of `lgamma`."""
+    if isinstance(x, devices.Proxy):
+        return x.library.call(polygamma, x, order)
+    return pieces.apply(_polygamma, (), x, order)
+
+
+def _polygamma(given: Array, n: int) -> Array:
+    x = given.astype(np.float64)
+    reflects = _may_be_negative(x)
+    y = np.where(x < 0, 1 - x, x) if reflects else x
+    # But for its sign, the result is n! times the sum of 1 / (y + k)^(n + 1). The series stands for k >= shift.
+    shift = _SHIFT + 2 * n
+    inverse = 1 / (y + shift)
+    terms = [number * math.factorial(2 * k + n - 1) / math.factorial(2 * k) for k, number in enumerate(_BERNOULLI, 1)]
+    tail = (_polynomial(terms, inverse * inverse) * inverse + math.factorial(n) / 2) * inverse
+    tail = (tail + float(math.factorial(n - 1))) * inverse**n if n else tail + np.log(inverse)
+    head = sum(1 / (y + k) ** (n + 1) if n else 1 / (y + k if k else y) for k in range(shift))
+    result = (tail + float(math.factorial(n)) * head) * (-1) ** (n + 1)
+    if reflects:  # digamma(x) = digamma(1 - x) - pi cot(pi x), and cot' = -(1 + cot^2)
+        slope = np.polynomial.Polynomial([0, math.pi])
+        for _ in range(n):
+            slope = slope.deriv() * np.polynomial.Polynomial([-math.pi, 0, -math.pi])
+        offset = x - np.rint(x)
+        mirrored = result * (-1) ** n - _polynomial(slope.coef.tolist(), 1 / np.tan(math.pi * offset))
+        at_pole = math.inf * (-1) ** (n + 1) if n else math.nan
+        result = np.where(x < 0, np.where(offset == 0, at_pole, mirrored), result)
+    return result.astype(given.dtype, copy=False)
+
+
+def _may_be_negative(x: Array) -> bool:
+    return not devices.on_host(x) or bool((x < 0).any())  # looking would make the host wait for the GPU
+
+
+def _polynomial(coefficients: Sequence[float], x: Array) -> Array:
+    """Horner's rule, for coefficients that start with the constant."""
+    result = x * coefficients[-1]
+    for coefficient in coefficients[-2:0:-1]:
+        result += coefficient
+        result *= x
+    return result + coefficients[0]

@@ -13,9 +13,9 @@ from microtorch.extensions.inplace import edit
 from microtorch.optim.optimizer import Group, Optimizer, Params, fill_in, learning_rate, require_nonnegative
 from microtorch.optim.packing import Pack, packs_of
 from microtorch.tensors import Tensor
-from microtorch.tensors.creation import tensor
+from microtorch.tensors.creation import full_like, tensor
 
-__all__ = ["Adam", "AdamW", "RMSprop", "Adadelta"]
+__all__ = ["Adam", "AdamW", "RMSprop", "Adadelta", "Adagrad"]
 
 
 class _Adaptive(Optimizer):
@@ -264,3 +264,41 @@ class Adadelta(_Adaptive):
         delta = np.sqrt(averages["acc_delta"] + eps) / np.sqrt(mean_square + eps) * grad
         _blend(averages["acc_delta"], delta * delta, rho)
         return learning_rate(group) * delta
+
+
+class Adagrad(_Adaptive):
+    """Steps along the gradient, divided by the root of the sum of all squared gradients so far."""
+
+    _mt_needs = ("lr", "lr_decay", "eps", "weight_decay")
+
+    def __init__(
+        self,
+        params: Params,
+        lr: float = 1e-2,
+        lr_decay: float = 0,
+        weight_decay: float = 0,
+        initial_accumulator_value: float = 0,
+        eps: float = 1e-10,
+        foreach: bool | None = None,
+        *,
+        maximize: bool = False,
+        fused: bool | None = None,
+    ) -> None:
+        require_nonnegative(lr_decay=lr_decay, initial_accumulator_value=initial_accumulator_value)
+        settings = {"lr": lr, "lr_decay": lr_decay, "eps": eps, "weight_decay": weight_decay}
+        options = {"foreach": foreach, "maximize": maximize, "differentiable": False, "fused": fused}
+        super().__init__(params, settings | {"initial_accumulator_value": initial_accumulator_value} | options)
+
+    def add_param_group(self, param_group: Group) -> None:
+        super().add_param_group(param_group)
+        for param in param_group["params"]:  # as in PyTorch, the sums exist before the first step
+            self.state[param].update(step=tensor(0.0), sum=full_like(param, self.defaults["initial_accumulator_value"]))
+
+    def _mt_averages(self, group: Group) -> list[str]:
+        return ["sum"]
+
+    def _mt_change(self, grad: Array, averages: dict[str, Array], step: float, group: Group) -> Array:
+        total = averages["sum"]
+        total += grad * grad
+        rate = learning_rate(group) / (1 + (step - 1) * float(group["lr_decay"]))
+        return rate * (grad / (np.sqrt(total) + float(group["eps"])))

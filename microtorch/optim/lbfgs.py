@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 
 from microtorch.extensions.grad_mode import enable_grad, no_grad
 from microtorch.ops import cat
+from microtorch.optim.line_search import Trial, strong_wolfe
 from microtorch.optim.optimizer import Group, Optimizer, Params, require_nonnegative
 from microtorch.tensors import Tensor
 
@@ -49,8 +50,8 @@ class LBFGS(Optimizer):
             raise ValueError("LBFGS takes all parameters as one vector, so give it one parameter group")
         if group["history_size"] < 1:
             raise ValueError(f"history_size must be at least 1, not {group['history_size']}")
-        if group["line_search_fn"] is not None:
-            raise NotImplementedError("microtorch's LBFGS has no line search: leave out line_search_fn, and lower lr")
+        if group["line_search_fn"] not in (None, "strong_wolfe"):
+            raise RuntimeError(f'line_search_fn must be None or "strong_wolfe", not {group["line_search_fn"]!r}')
         return group
 
     @no_grad()
@@ -62,6 +63,7 @@ class LBFGS(Optimizer):
         state.setdefault("func_evals", 0)
         state.setdefault("n_iter", 0)
 
+        evaluations_end = state["func_evals"] + group["max_eval"]
         first_loss, grad = _evaluate(closure, params, state)
         loss = float(first_loss)
         for iteration in range(1, group["max_iter"] + 1):
@@ -70,16 +72,41 @@ class LBFGS(Optimizer):
             direction, length = _plan_move(state, group, grad, loss)
             if grad.dot(direction) > -tolerance:  # no longer downhill
                 break
-            move = direction * length
-            for param, part in zip(params, move.split([param.numel() for param in params])):
-                param.add_(part.view_as(param))
-            if iteration == group["max_iter"]:
-                break
-            new_loss, grad = _evaluate(closure, params, state)
-            change, loss = float(new_loss) - loss, float(new_loss)
-            if iteration + 1 >= group["max_eval"] or move.abs().max() <= tolerance or abs(change) < tolerance:
+            before = loss
+            if group["line_search_fn"] is None:
+                _add(params, direction * length)
+                if iteration == group["max_iter"]:
+                    break
+                new_loss, grad = _evaluate(closure, params, state)
+                loss = float(new_loss)
+            else:
+                here = Trial(0, loss, grad, grad.dot(direction))
+                state["t"], loss, grad, _ = _search(closure, params, state, here, evaluations_end - state["func_evals"])
+            is_stalled = (direction * state["t"]).abs().max() <= tolerance or abs(loss - before) < tolerance
+            if state["func_evals"] >= evaluations_end or is_stalled:
                 break
         return first_loss
+
+
+def _add(params: list[Tensor], move: Tensor) -> None:
+    for param, part in zip(params, move.split([param.numel() for param in params])):
+        param.add_(part.view_as(param))
+
+
+def _search(closure: Callable[[], Any], params: list[Tensor], state: State, here: Trial, budget: int) -> Trial:
+    """Move along the planned direction as far as a line search says."""
+    direction, start = state["d"], [param.clone() for param in params]
+
+    def attempt(length: Any) -> Trial:
+        _add(params, direction * length)
+        loss, grad = _evaluate(closure, params, state)
+        for param, values in zip(params, start):
+            param.copy_(values)
+        return Trial(length, float(loss), grad, grad.dot(direction))
+
+    best = strong_wolfe(attempt, here, state["t"], direction.abs().max(), budget)
+    _add(params, direction * best.length)
+    return best
 
 
 def _evaluate(closure: Callable[[], Any], params: list[Tensor], state: State) -> tuple[Any, Tensor]:

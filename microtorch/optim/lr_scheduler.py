@@ -6,7 +6,9 @@ state, and have PyTorch's names so that checkpoints fit both libraries.
 
 from __future__ import annotations
 
+import bisect
 import inspect
+import itertools
 import math
 import warnings
 from collections import Counter
@@ -19,6 +21,7 @@ from microtorch.tensors import Tensor
 
 __all__ = [
     "LRScheduler", "LambdaLR", "StepLR", "MultiStepLR", "ExponentialLR", "CosineAnnealingLR", "ReduceLROnPlateau",
+    "ConstantLR", "LinearLR", "SequentialLR", "CosineAnnealingWarmRestarts", "OneCycleLR",
 ]  # fmt: skip
 
 
@@ -199,6 +202,229 @@ class CosineAnnealingLR(LRScheduler):
 
     def _get_closed_form_lr(self) -> list[float]:
         return [self.eta_min + (base - self.eta_min) * self._mt_height(self.last_epoch) for base in self.base_lrs]
+
+
+class ConstantLR(LRScheduler):
+    """Multiplies the rate by `factor` for the first `total_iters` epochs."""
+
+    def __init__(self, optimizer: Optimizer, factor: float = 1 / 3, total_iters: int = 5, last_epoch: int = -1) -> None:
+        if not 0 <= factor <= 1:
+            raise ValueError(f"factor must be between 0 and 1, not {factor}")
+        self.factor, self.total_iters = factor, total_iters
+        super().__init__(optimizer, last_epoch)
+
+    def get_lr(self) -> list[float]:
+        _warn_outside_step(self)
+        ratio = self.factor if self.last_epoch == 0 else 1 / self.factor if self.last_epoch == self.total_iters else 1
+        return [rate * ratio for rate in self._mt_rates()]
+
+    def _get_closed_form_lr(self) -> list[float]:
+        return [base * (self.factor if self.last_epoch < self.total_iters else 1.0) for base in self.base_lrs]
+
+
+class LinearLR(LRScheduler):
+    """Multiplies the rate by a factor that goes evenly from `start_factor` to `end_factor` in `total_iters` epochs."""
+
+    def __init__(
+        self,
+        optimizer: Optimizer,
+        start_factor: float = 1 / 3,
+        end_factor: float = 1.0,
+        total_iters: int = 5,
+        last_epoch: int = -1,
+    ) -> None:
+        if not (0 < start_factor <= 1 and 0 <= end_factor <= 1):
+            raise ValueError(f"LinearLR needs 0 < {start_factor=} <= 1 and 0 <= {end_factor=} <= 1")
+        self.start_factor, self.end_factor, self.total_iters = start_factor, end_factor, total_iters
+        super().__init__(optimizer, last_epoch)
+
+    def _mt_factor(self, epoch: int) -> float:
+        share = min(epoch, self.total_iters) / self.total_iters
+        return self.start_factor + (self.end_factor - self.start_factor) * share
+
+    def get_lr(self) -> list[float]:
+        _warn_outside_step(self)
+        epoch = self.last_epoch
+        if epoch and (self._is_initial or epoch > self.total_iters):
+            return self._mt_rates()
+        ratio = self._mt_factor(epoch) / self._mt_factor(epoch - 1) if epoch else self.start_factor
+        return [rate * ratio for rate in self._mt_rates()]
+
+    def _get_closed_form_lr(self) -> list[float]:
+        return [base * self._mt_factor(self.last_epoch) for base in self.base_lrs]
+
+
+class SequentialLR(LRScheduler):
+    """Follows one scheduler after another. At each of the `milestones`, the next starts from its own epoch 0."""
+
+    def __init__(
+        self, optimizer: Optimizer, schedulers: list[LRScheduler], milestones: list[int], last_epoch: int = -1
+    ) -> None:
+        if len(milestones) != len(schedulers) - 1:
+            raise ValueError(f"{len(schedulers)} schedulers need one milestone between each two, not {milestones}")
+        for scheduler in schedulers:
+            if not hasattr(scheduler, "optimizer"):
+                raise TypeError(f"SequentialLR needs schedulers, not a {type(scheduler).__name__}")
+            if isinstance(scheduler, ReduceLROnPlateau):
+                raise ValueError("SequentialLR cannot follow ReduceLROnPlateau, whose step() needs a metric")
+            if scheduler.optimizer is not optimizer:
+                raise ValueError("all the schedulers of a SequentialLR must drive its own optimizer")
+        self._schedulers, self._milestones = schedulers, milestones
+        self.last_epoch, self.optimizer = last_epoch + 1, optimizer
+        # Each scheduler took a first step when it was made. Only that of the one in charge may stand.
+        self._mt_set_rates(self._mt_rates("initial_lr"))
+        self.recursive_undo()
+        schedulers[bisect.bisect(milestones, 0)]._initial_step()
+        self._last_lr = self._mt_rates()
+
+    def recursive_undo(self, sched: Any = None) -> None:
+        """Take back the first step of each scheduler within this one."""
+        for scheduler in (sched or self)._schedulers:
+            if hasattr(scheduler, "_schedulers"):
+                self.recursive_undo(scheduler)
+            else:
+                scheduler.last_epoch -= 1
+
+    def step(self) -> None:  # type: ignore[override]
+        """Move on by one epoch."""
+        self.last_epoch += 1
+        scheduler = self._schedulers[bisect.bisect(self._milestones, self.last_epoch)]
+        if self.last_epoch in self._milestones:
+            scheduler._update_lr(0)
+        else:
+            scheduler.step()
+        self._last_lr = scheduler.get_last_lr()
+
+    def state_dict(self) -> dict[str, Any]:
+        return super().state_dict() | {"_schedulers": [scheduler.state_dict() for scheduler in self._schedulers]}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        if (count := len(state_dict["_schedulers"])) != len(self._schedulers):
+            raise ValueError(f"the saved state is of {count} schedulers, not {len(self._schedulers)}")
+        super().load_state_dict(state_dict | {"_schedulers": self._schedulers})
+        for scheduler, saved in zip(self._schedulers, state_dict["_schedulers"]):
+            scheduler.load_state_dict(saved)
+
+
+class CosineAnnealingWarmRestarts(LRScheduler):
+    """`CosineAnnealingLR` for `T_0` epochs, then again from the top, each time for `T_mult` times as long."""
+
+    def __init__(
+        self, optimizer: Optimizer, T_0: int, T_mult: int = 1, eta_min: float = 0.0, last_epoch: int = -1
+    ) -> None:
+        _require_counts(T_0=T_0, T_mult=T_mult)
+        self.T_0, self.T_i, self.T_mult, self.eta_min = T_0, T_0, T_mult, eta_min
+        self.T_cur: float = last_epoch  # how far into the current wave, of `T_i` epochs
+        super().__init__(optimizer, last_epoch)
+
+    def get_lr(self) -> list[float]:
+        _warn_outside_step(self)
+        return [_cosine(base, self.eta_min, self.T_cur / self.T_i) for base in self.base_lrs]
+
+    def step(self, epoch: float | None = None) -> None:
+        """Move on by one epoch, or to `epoch`, which may be a fraction."""
+        if epoch is None:
+            epoch, self.T_cur = self.last_epoch + 1, self.T_cur + 1
+            if self.T_cur >= self.T_i:
+                self.T_cur, self.T_i = self.T_cur % self.T_i, self.T_i * self.T_mult
+        elif not 0 <= epoch < math.inf:
+            raise ValueError(f"the epoch must be finite and not negative, but it is {epoch}")
+        else:
+            self.T_cur, self.T_i = epoch % self.T_0 if self.T_mult == 1 else epoch, self.T_0
+            while self.T_cur >= self.T_i:
+                self.T_cur, self.T_i = self.T_cur - self.T_i, self.T_i * self.T_mult
+        self._update_lr(math.floor(epoch))
+
+
+class OneCycleLR(LRScheduler):
+    """Raises the rate to `max_lr` and then lowers it almost to zero, while momentum does the opposite.
+
+    Step it after every batch. With `three_phase`, the rate falls as quickly as it rose, and then on from there.
+    """
+
+    def __init__(
+        self,
+        optimizer: Optimizer,
+        max_lr: float | list[float],
+        total_steps: int | None = None,
+        epochs: int | None = None,
+        steps_per_epoch: int | None = None,
+        pct_start: float = 0.3,
+        anneal_strategy: str = "cos",
+        cycle_momentum: bool = True,
+        base_momentum: float | list[float] = 0.85,
+        max_momentum: float | list[float] = 0.95,
+        div_factor: float = 25.0,
+        final_div_factor: float = 1e4,
+        three_phase: bool = False,
+        last_epoch: int = -1,
+    ) -> None:
+        peaks = _per_group("max_lrs", max_lr, _checked(optimizer))
+        if total_steps is None:
+            if epochs is None or steps_per_epoch is None:
+                raise ValueError("OneCycleLR needs total_steps, or both epochs and steps_per_epoch")
+            _require_counts(epochs=epochs, steps_per_epoch=steps_per_epoch)
+            total_steps = epochs * steps_per_epoch
+        _require_counts(total_steps=total_steps)
+        if not 0 <= pct_start <= 1:
+            raise ValueError(f"pct_start must be between 0 and 1, not {pct_start}")
+        if anneal_strategy not in ("cos", "linear"):
+            raise ValueError(f'anneal_strategy must be "cos" or "linear", not {anneal_strategy!r}')
+        self.total_steps, self._schedule_phases = total_steps, _phases(total_steps, pct_start, three_phase)
+        self._anneal_func_type, self.cycle_momentum = anneal_strategy, cycle_momentum
+        settings = [
+            {"initial_lr": peak / div_factor, "max_lr": peak, "min_lr": peak / div_factor / final_div_factor}
+            for peak in peaks
+        ]
+        if cycle_momentum:
+            if not optimizer.defaults.keys() & {"momentum", "betas"}:
+                raise ValueError(f"{type(optimizer).__name__} has no momentum to cycle: pass cycle_momentum=False")
+            self.use_beta1 = "betas" in optimizer.defaults
+            for name, given in (("max_momentum", max_momentum), ("base_momentum", base_momentum)):
+                for own, value in zip(settings, _per_group(f"{name}s", given, optimizer)):
+                    own[name] = value
+        if last_epoch == -1:
+            for group, own in zip(optimizer.param_groups, settings):
+                group.update(own)
+        super().__init__(optimizer, last_epoch)
+
+    def get_lr(self) -> list[float]:
+        _warn_outside_step(self)
+        if self.last_epoch > self.total_steps:
+            raise ValueError(f"OneCycleLR was stepped {self.last_epoch} times, but total_steps is {self.total_steps}")
+        for group in self.optimizer.param_groups if self.cycle_momentum else ():
+            momentum = self._mt_current(group, "momentum")
+            group.update({"betas": (momentum, *group["betas"][1:])} if self.use_beta1 else {"momentum": momentum})
+        return [self._mt_current(group, "lr") for group in self.optimizer.param_groups]
+
+    def _mt_current(self, group: dict[str, Any], setting: str) -> float:
+        ends = [0, *[phase["end_step"] for phase in self._schedule_phases]]
+        at = next((at for at, end in enumerate(ends[1:]) if self.last_epoch <= end), len(ends) - 2)
+        share = (self.last_epoch - ends[at]) / (ends[at + 1] - ends[at]) if ends[at + 1] != ends[at] else 1
+        start, end = (group[self._schedule_phases[at][f"{edge}_{setting}"]] for edge in ("start", "end"))
+        return _cosine(start, end, share) if self._anneal_func_type == "cos" else start + (end - start) * share
+
+
+def _phases(steps: int, rising: float, three_phase: bool) -> list[dict[str, Any]]:
+    """The phases of `OneCycleLR`: where each ends, and the names of the settings that it goes between."""
+    low = (0, "initial_lr", "max_momentum")
+    peak, back = (rising * steps - 1, "max_lr", "base_momentum"), (2 * rising * steps - 2, *low[1:])
+    corners = [low, peak, *[back] * three_phase, (steps - 1, "min_lr", "max_momentum")]
+    return [
+        {"end_step": b[0], "start_lr": a[1], "end_lr": b[1], "start_momentum": a[2], "end_momentum": b[2]}
+        for a, b in itertools.pairwise(corners)
+    ]
+
+
+def _cosine(start: float, end: float, share: float) -> float:
+    """The value `share` of the way along half a cosine wave from `start` to `end`."""
+    return end + (start - end) * (1 + math.cos(math.pi * share)) / 2
+
+
+def _require_counts(**counts: int) -> None:
+    for name, count in counts.items():
+        if not isinstance(count, int) or count < 1:
+            raise ValueError(f"{name} must be a positive integer, not {count!r}")
 
 
 class ReduceLROnPlateau(LRScheduler):

@@ -70,8 +70,8 @@ def test_either_library_resumes_the_other(torch):
 
 def test_refusals():
     a, b = (microtorch.ones(1, requires_grad=True) for _ in range(2))
-    with pytest.raises(NotImplementedError, match="line search"):
-        LBFGS([a], line_search_fn="strong_wolfe")
+    with pytest.raises(RuntimeError, match="strong_wolfe"):
+        LBFGS([a], line_search_fn="armijo")
     with pytest.raises(ValueError, match="one parameter group"):
         LBFGS([{"params": a}, {"params": b}])
     with pytest.raises(ValueError, match="history_size"):

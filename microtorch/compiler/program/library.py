@@ -23,6 +23,7 @@ class Library:
     def __init__(self, recorder: Recorder) -> None:
         self.recorder = recorder
         self.read, self.write = indexing.read, indexing.write
+        self.call = recorder.call  # for a routine that is to run whole, on NumPy arrays, at each replay
         self.add = SimpleNamespace(at=functools.partial(indexing.write, combine="add"))
         self.lib = SimpleNamespace(stride_tricks=SimpleNamespace(as_strided=self._as_strided))
 

@@ -8,11 +8,21 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from . import _functions, cuda
+from . import _functions, cuda, linalg
 from ._array import array, asarray, asnumpy, from_dlpack, ndarray
 from .cuda import get_default_memory_pool, transfers
 
-__all__ = ["array", "asarray", "asnumpy", "cuda", "from_dlpack", "get_default_memory_pool", "ndarray", "transfers"]
+__all__ = [
+    "array",
+    "asarray",
+    "asnumpy",
+    "cuda",
+    "from_dlpack",
+    "get_default_memory_pool",
+    "linalg",
+    "ndarray",
+    "transfers",
+]
 __version__ = "14.1.0"
 IS_FAKE = True
 
