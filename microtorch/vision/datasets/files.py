@@ -6,6 +6,7 @@ import shutil
 import tarfile
 import tempfile
 from collections.abc import Collection, Sequence
+from io import BufferedIOBase
 from pathlib import Path
 from typing import IO
 
@@ -26,7 +27,7 @@ def fetch(urls: Sequence[str], path: Path, md5: str | None) -> None:
     raise RuntimeError(f"could not download {path}:{''.join(failures)}")
 
 
-def write_whole(source: IO[bytes], path: Path) -> None:
+def write_whole(source: IO[bytes] | BufferedIOBase, path: Path) -> None:
     """Copy `source` to `path`, which keeps what it had if the copy fails."""
     path.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=path.parent) as folder:

@@ -22,7 +22,7 @@ _PADDING_MODES = ("constant", "edge", "reflect", "symmetric")
 
 def pair(size: Any) -> tuple[int, int]:
     """A height and a width, from one number or two."""
-    sizes = [int(size)] if isinstance(size, numbers.Real) else list(size)
+    sizes = [int(float(size))] if isinstance(size, numbers.Real) else list(size)
     if len(sizes) not in (1, 2):
         raise ValueError(f"a size is one number, or a height and a width, not {size}")
     return sizes[0], sizes[-1]
