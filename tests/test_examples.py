@@ -1,4 +1,4 @@
-"""The digits, GPT and PINN examples: each learns on each device, draws, and refuses bad input in one line."""
+"""The digits, GPT, PINN and ODE examples: each learns on each device, draws, and refuses bad input in one line."""
 
 import math
 import re
@@ -17,6 +17,7 @@ sys.path.insert(0, str(Path(__file__).parents[1] / "examples"))
 
 import char_gpt  # noqa: E402
 import digits  # noqa: E402
+import fit_ode  # noqa: E402
 import pinn  # noqa: E402
 
 SENTENCE = "the quick brown fox jumps over the lazy dog. "
@@ -178,3 +179,13 @@ def test_a_bad_option_gets_one_line_before_training(example, argv, cause, capsys
     assert cause in refusal(example, *argv)
     assert capsys.readouterr().out == ""
     assert not list(Path().iterdir())
+
+
+def test_fit_ode_recovers_the_rates_within_its_error_bars(device, capsys):
+    fit_ode.main(["--device", device])
+    found = re.findall(r"([\d.]+) \+- ([\d.]+) +\(truly ([\d.]+)\)", capsys.readouterr().out)
+    assert len(found) == 4
+    for rate, error, truth in (map(float, line) for line in found):
+        assert abs(rate - truth) < 2 * error
+        assert 0.03 < error / truth < 0.07
+    assert is_png("fit_ode.png")

@@ -8,10 +8,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from microtorch import linalg
 from microtorch.arrays import Array
 from microtorch.distributions.distribution import SCALAR, Distribution, is_a_number, is_positive
 from microtorch.extensions.grad_mode import enable_grad
+from microtorch.linalg import LinAlgError, cholesky, diagonal, solve_triangular
 from microtorch.ops.linalg import cholesky_inverse, identity
 from microtorch.random import randn
 from microtorch.tensors import Tensor
@@ -58,20 +58,20 @@ class MultivariateNormal(Distribution):
         if name == "scale_tril":
             if self._validate_args:
                 self._require(_is_lower, (matrix,), name, matrix, "lower triangular")
-                self._require(is_positive, (linalg.diagonal(matrix),), name, matrix, "positive on its diagonal")
+                self._require(is_positive, (diagonal(matrix),), name, matrix, "positive on its diagonal")
             return matrix
         if self._validate_args:
             self._require(_is_symmetric, (matrix,), name, matrix, "symmetric")
         try:
             if name == "covariance_matrix":
-                return linalg.cholesky(matrix)
+                return cholesky(matrix)
             # Factorising in reverse order gives precision = U U.T for an upper U. The scale is inv(U).T.
-            upper = linalg.cholesky(matrix.flip((-2, -1))).flip((-2, -1))
-        except linalg.LinAlgError:
+            upper = cholesky(matrix.flip((-2, -1))).flip((-2, -1))
+        except LinAlgError:
             if not self._validate_args:
                 raise
             raise ValueError(f"MultivariateNormal needs {name} to be positive-definite, but got:\n{matrix}") from None
-        return linalg.solve_triangular(upper.mT, identity(upper), upper=False)
+        return solve_triangular(upper.mT, identity(upper), upper=False)
 
     def _for_each(self, matrix: Tensor) -> Tensor:
         return matrix.expand(*self._batch_shape, -1, -1)
@@ -120,8 +120,8 @@ class MultivariateNormal(Distribution):
         """The sum of `c.T @ precision @ c` over the columns c."""
         scale = self._unbroadcasted_scale_tril
         dtype = columns.dtype if columns.element_size() > scale.element_size() else scale.dtype
-        return linalg.solve_triangular(scale.to(dtype), columns.to(dtype), upper=False).square().sum((-2, -1))
+        return solve_triangular(scale.to(dtype), columns.to(dtype), upper=False).square().sum((-2, -1))
 
     def _log_volume(self) -> Tensor:
         """Half the logarithm of the covariance's determinant."""
-        return linalg.diagonal(self._unbroadcasted_scale_tril).log().sum(-1)
+        return diagonal(self._unbroadcasted_scale_tril).log().sum(-1)
