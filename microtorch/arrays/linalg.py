@@ -9,7 +9,7 @@ import contextlib
 import functools
 import importlib
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -167,13 +167,13 @@ def cofactors(a: Array) -> Array:
 
 
 @_routine(lambda a, triangle: a.shape[:-1])
-def eigvalsh(a: Array, triangle: str) -> Array:
+def eigvalsh(a: Array, triangle: Literal["L", "U"]) -> Array:
     """The eigenvalues of symmetric matrices, ascending."""
     return np.linalg.eigvalsh(a, triangle) if a.size else kernels.full(a, a.shape[:-1], 0)
 
 
 @_routine(lambda a, triangle: (*a.shape[:-2], a.shape[-1] + 1, a.shape[-1]))
-def eigh(a: Array, triangle: str) -> Array:
+def eigh(a: Array, triangle: Literal["L", "U"]) -> Array:
     """A row of eigenvalues, above their eigenvectors."""
     values, vectors = np.linalg.eigh(a, triangle) if a.size else (eigvalsh(a, triangle), a)
     return _packed(values[..., None, :], vectors)

@@ -110,7 +110,7 @@ def _polygamma(given: Array, n: int) -> Array:
         for _ in range(n):
             slope = slope.deriv() * np.polynomial.Polynomial([-math.pi, 0, -math.pi])
         offset = x - np.rint(x)
-        mirrored = result * (-1) ** n - _polynomial(slope.coef.tolist(), 1 / np.tan(math.pi * offset))
+        mirrored = result * (-1) ** n - _polynomial(slope.coef.astype(float).tolist(), 1 / np.tan(math.pi * offset))
         at_pole = math.inf * (-1) ** (n + 1) if n else math.nan
         result = np.where(x < 0, np.where(offset == 0, at_pole, mirrored), result)
     return result.astype(given.dtype, copy=False)

@@ -31,7 +31,7 @@ def _draw_gradient(grad: Array, shape: Array, out: Array, quadrature: Array) -> 
     side = zero_unless(0 * a + 2, is_upper) - 1
     decay = side * (x - a) + zero_unless(1 + elementwise.sqrt(x), is_upper) + zero_unless(a / (1 + a) ** 0.5, ~is_upper)
     reach, offset = side / decay, elementwise.log(x) - digamma(a)
-    total, run = 0, max(1, 2**16 // max(1, len(x)))  # a run of points at a time, to bound the memory
+    total, run = 0 * a, max(1, 2**16 // max(1, len(x)))  # a run of points at a time, to bound the memory
     for start in range(0, quadrature.shape[1], run):
         s, weights = reach * quadrature[0, start : start + run], quadrature[1, start : start + run]
         terms = (offset + s) * elementwise.exp(a * s - x * elementwise.expm1(s))

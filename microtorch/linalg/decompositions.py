@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from microtorch import ops
 from microtorch.extensions.declaring import composite
-from microtorch.ops import linalg
-from microtorch.ops.linalg import DIVERGED, Slogdet, matrices, named_repr, unpacked
+from microtorch.ops.linalg import DIVERGED, Slogdet, matrices, return_type, unpacked
 from microtorch.ops.linalg_factors import cholesky_factor, eigenvalues, eigh_factors, qr_factors, singular_values
 from microtorch.tensors import Tensor
 
@@ -18,29 +18,29 @@ _NOT_POSITIVE = (
 )
 
 
+@return_type
 class Linalg_eigh(NamedTuple):
     """The factors of `eigenvectors @ diag(eigenvalues) @ eigenvectors.T`."""
 
     eigenvalues: Tensor
     eigenvectors: Tensor
-    __repr__ = named_repr
 
 
+@return_type
 class Linalg_svd(NamedTuple):
     """The factors of `U @ diag(S) @ Vh`."""
 
     U: Tensor
     S: Tensor
     Vh: Tensor
-    __repr__ = named_repr
 
 
+@return_type
 class Linalg_qr(NamedTuple):
     """The factors of `Q @ R`."""
 
     Q: Tensor
     R: Tensor
-    __repr__ = named_repr
 
 
 @composite
@@ -72,7 +72,7 @@ def _triangle(letter: str) -> str:
 @composite
 def svd(A: Tensor, full_matrices: bool = True, *, driver: str | None = None) -> Linalg_svd:
     """The singular value decomposition. With `full_matrices`, U and Vh are square. `driver` changes nothing."""
-    u, s, v = linalg.svd(matrices("linalg.svd", A), not full_matrices)
+    u, s, v = ops.svd(matrices("linalg.svd", A), not full_matrices)
     return Linalg_svd(u, s, *unpacked(v.mT))
 
 
@@ -94,9 +94,9 @@ def qr(A: Tensor, mode: str = "reduced") -> Linalg_qr:
 
 def det(A: Tensor) -> Tensor:
     """The determinant."""
-    return linalg.det(A)
+    return ops.det(A)
 
 
 def slogdet(A: Tensor) -> Slogdet:
     """The sign of the determinant, and the logarithm of its size."""
-    return linalg.slogdet(A)
+    return ops.slogdet(A)

@@ -7,7 +7,8 @@ import operator
 from microtorch.arrays import dtypes
 from microtorch.extensions.declaring import composite
 from microtorch.linalg.solvers import inv
-from microtorch.ops import linalg
+from microtorch.ops.linalg import cross as cross_along
+from microtorch.ops.linalg import identity
 from microtorch.ops.products import matmul
 from microtorch.tensors import Tensor
 
@@ -16,7 +17,7 @@ __all__ = ["cross", "vecdot", "matmul", "matrix_power", "diagonal"]
 
 def cross(input: Tensor, other: Tensor, *, dim: int = -1) -> Tensor:
     """The cross products of the vectors along `dim`."""
-    return linalg.cross(input, other, dim)
+    return cross_along(input, other, dim)
 
 
 @composite
@@ -38,7 +39,7 @@ def matrix_power(input: Tensor, n: int) -> Tensor:
     if input.ndim < 2 or input.shape[-1] != input.shape[-2]:
         raise RuntimeError(f"linalg.matrix_power needs a square matrix or a batch of them, not {list(input.shape)}")
     if operator.index(n) == 0:
-        return input.clone().copy_(linalg.identity(input))
+        return input.clone().copy_(identity(input))
     result = base = inv(input) if n < 0 else input
     for bit in f"{abs(n):b}"[1:]:
         result = result @ result @ base if bit == "1" else result @ result

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from microtorch.arrays import dtypes
 from microtorch.extensions.declaring import composite
 from microtorch.linalg.decompositions import eigvalsh, svdvals
-from microtorch.ops.linalg import DIVERGED, SINGULAR, matrices, named_repr, require_system, unpacked
+from microtorch.ops.linalg import DIVERGED, SINGULAR, matrices, require_system, return_type, unpacked
 from microtorch.ops.linalg_factors import pseudoinverse
 from microtorch.ops.linalg_solves import invert, solve_system, substitute
 from microtorch.tensors import Tensor
@@ -17,6 +17,7 @@ __all__ = ["solve", "solve_triangular", "inv", "pinv", "lstsq", "matrix_rank"]
 Tolerance = Tensor | float | None
 
 
+@return_type
 class Linalg_lstsq(NamedTuple):
     """A least-squares solution. The other fields are empty unless the driver gives them."""
 
@@ -24,7 +25,6 @@ class Linalg_lstsq(NamedTuple):
     residuals: Tensor
     rank: Tensor
     singular_values: Tensor
-    __repr__ = named_repr
 
 
 def _holds_vectors(a: Tensor, b: Tensor) -> bool:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from microtorch.arrays import dtypes, errors, shapes
 from microtorch.engine.tensor import TensorBase
@@ -17,31 +17,38 @@ if TYPE_CHECKING:
 
 __all__ = ["svd", "det", "logdet", "slogdet", "inverse", "pinverse", "cholesky_solve", "cholesky_inverse", "cross"]
 
+Kind = TypeVar("Kind", bound=type)
+
 SINGULAR = "the matrix is singular, or one in the batch is: use torch.linalg.lstsq or torch.linalg.pinv"
 DIVERGED = "the decomposition failed to converge: does the matrix hold nan or inf?"
 
 
-def named_repr(result: Any) -> str:
-    """A tuple of results, as PyTorch prints it."""
-    fields = ",\n".join(f"{name}={value!r}" for name, value in zip(result._fields, result))
-    return f"torch.return_types.{type(result).__name__.lower()}(\n{fields})"
+def return_type(kind: Kind) -> Kind:
+    """Make a named tuple of results print as PyTorch's does."""
+
+    def show(result: Any) -> str:
+        fields = ",\n".join(f"{name}={value!r}" for name, value in zip(result._fields, result))
+        return f"torch.return_types.{kind.__name__.lower()}(\n{fields})"
+
+    kind.__repr__ = show  # type: ignore[method-assign, assignment]
+    return kind
 
 
+@return_type
 class Svd(NamedTuple):
     """The factors of `U @ diag(S) @ V.T`."""
 
     U: Tensor
     S: Tensor
     V: Tensor
-    __repr__ = named_repr
 
 
+@return_type
 class Slogdet(NamedTuple):
     """A determinant, as `sign * exp(logabsdet)`."""
 
     sign: Tensor
     logabsdet: Tensor
-    __repr__ = named_repr
 
 
 def matrices(name: str, input: Tensor, square: bool = False) -> Tensor:

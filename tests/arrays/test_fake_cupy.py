@@ -174,3 +174,12 @@ def test_memory_lasts_as_long_as_any_view():
     before = pool.used_bytes()
     del view
     assert before - pool.used_bytes() == 1024
+
+
+def test_linear_algebra_fails_silently_unless_asked_to_raise():
+    import cupyx
+
+    singular = cupy.zeros((2, 2))
+    assert np.isnan(cupy.linalg.inv(singular).get()).all()
+    with cupyx.errstate(linalg="raise"), pytest.raises(np.linalg.LinAlgError):
+        cupy.linalg.inv(singular)

@@ -97,3 +97,26 @@ def test_transforms_and_draws_give_the_same_compiled(script):
         return [compiled(microtorch.rand(2, 3)) for _ in range(7)]
 
     both_ways(scenario, script=script)
+
+
+def test_adagrad_and_a_cycling_momentum_give_the_same_compiled():
+    pytest.importorskip("numba")
+
+    def scenario(wrap):
+        a, b = (microtorch.randn(3, requires_grad=True) for _ in range(2))
+        optimizers = microtorch.optim.Adagrad([a], 0.1, 0.05, 0.1, 0.2), microtorch.optim.Adam([b])
+        schedule = microtorch.optim.lr_scheduler.OneCycleLR(optimizers[1], 0.1, 12)
+
+        @wrap
+        def step():
+            (a * b).sin().sum().backward()
+            for optimizer in optimizers:
+                optimizer.step()
+                optimizer.zero_grad()
+
+        for _ in range(12):
+            step()
+            schedule.step()
+        return a, b
+
+    both_ways(scenario)
