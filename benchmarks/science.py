@@ -2,7 +2,7 @@
 
     python benchmarks/science.py [ode | ops]
 
-ode: a gradient step through 100 steps of a plain Python RK4 loop, and the same as JAX's `lax.scan` under `jit`.
+ode: a gradient step through 50 steps of a plain Python RK4 loop, and the same as JAX's `lax.scan` under `jit`.
 ops: each linear-algebra and special function with its backward pass, small and large, worst gap first.
 """
 
@@ -18,7 +18,7 @@ from typing import Any
 
 from racing import race
 
-STEP, STEPS, RATE = 0.1, 100, 1e-4
+STEP, STEPS, RATE = 0.2, 50, 1e-4
 START, GUESS, TRUTH = (1.6, 0.4), (1.0, -0.9, -0.45, 0.3), (1.1, -0.8, -0.5, 0.25)
 
 OF_A_MATRIX = "inv det slogdet cholesky eigh eigvalsh svd svdvals qr pinv norm vector_norm matrix_norm matrix_rank"

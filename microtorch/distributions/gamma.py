@@ -29,7 +29,8 @@ def _draw_gradient(grad: Array, shape: Array, out: Array, quadrature: Array) -> 
     a, x = shape.reshape(-1, 1), out.reshape(-1, 1)
     is_upper = (x > a) & (x > 0.1)
     side = zero_unless(0 * a + 2, is_upper) - 1
-    decay = side * (x - a) + zero_unless(1 + elementwise.sqrt(x), is_upper) + zero_unless(a / (1 + a) ** 0.5, ~is_upper)
+    bend = zero_unless(1 + elementwise.sqrt(x), is_upper) + zero_unless(a / elementwise.sqrt(1 + a), ~is_upper)
+    decay = elementwise.relu(side * (x - a)) + bend  # about how quickly the integrand falls
     reach, offset = side / decay, elementwise.log(x) - digamma(a)
     total, run = 0 * a, max(1, 2**16 // max(1, len(x)))  # a run of points at a time, to bound the memory
     for start in range(0, quadrature.shape[1], run):

@@ -48,7 +48,7 @@ def test_one_singular_matrix_leaves_the_gradients_of_the_others_alone():
 @pytest.mark.parametrize("shape", [0.02, 0.3, 1.0, 4.0, 60.0, 5000.0])
 def test_a_gamma_draw_keeps_its_quantile_to_second_order(shape, device):
     special = pytest.importorskip("scipy.special")
-    shapes = microtorch.full((40,), shape, dtype=microtorch.float64, device=device, requires_grad=True)
+    shapes = microtorch.full((400,), shape, dtype=microtorch.float64, device=device, requires_grad=True)
     draws = Gamma(shapes, 1.0).rsample()
     (first,) = microtorch.autograd.grad(draws.log().sum(), shapes, create_graph=True)
     (second,) = microtorch.autograd.grad(first.sum(), shapes)
