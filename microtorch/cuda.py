@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import importlib
 from collections.abc import Iterable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from microtorch import random
 from microtorch.arrays import devices
@@ -15,10 +16,12 @@ __all__ = [
     "FloatTensor", "DoubleTensor", "LongTensor", "is_available", "device_count", "current_device", "set_device",
     "get_device_name", "synchronize", "memory_allocated", "memory_reserved", "max_memory_allocated", "empty_cache",
     "manual_seed", "manual_seed_all", "get_rng_state", "set_rng_state", "get_rng_state_all", "set_rng_state_all",
+    "is_bf16_supported",
 ]  # fmt: skip
 
 FloatTensor, DoubleTensor = tensor_types.FloatTensor.on_gpu, tensor_types.DoubleTensor.on_gpu
 LongTensor = tensor_types.LongTensor.on_gpu
+__path__: list[str] = []  # so that `import torch.cuda.amp` looks further
 _most_reserved = 0  # by the pool, before any `empty_cache`
 
 
@@ -34,6 +37,11 @@ def is_available() -> bool:
 def device_count() -> int:
     """1 if there is a GPU, and otherwise 0: a process uses one GPU."""
     return int(is_available())
+
+
+def is_bf16_supported(including_emulation: bool = True) -> bool:
+    """False: there is no arithmetic in bfloat16."""
+    return False
 
 
 def current_device() -> int:
@@ -119,4 +127,9 @@ def _library(device: devices.DeviceLike) -> Any:
     return devices.library(chosen)
 
 
-_unsupported.explain_missing_names(__name__)
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        if name == "amp":
+            return importlib.import_module("microtorch.cuda.amp")
+        raise _unsupported.name(__name__, name)

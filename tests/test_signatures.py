@@ -19,13 +19,14 @@ OUR_OWN = {
     "broadcastable_tensors",
 }
 RECIPES = {"words", "pairs", "uniform", "below", "normal", "integers", "permutation"}  # a Generator's inner workings
+UNLISTED = {"axis", "pure", "memory_format"}  # ours alone, or missing from PyTorch's stubs
 WRONG_IN_PYTORCHS_STUBS = {("Tensor", "requires_grad_")}
 
 
 def callables():
     for owner, namespace in namespaces(microtorch).items():
         for name, value in offered(namespace).items():
-            if callable(value) and name not in OUR_OWN:
+            if callable(value) and name not in OUR_OWN and not isinstance(value, enum.EnumType):
                 yield owner, name, None
                 if (
                     inspect.isclass(value)
@@ -67,7 +68,7 @@ def disagreement(ours, overloads):
         for name, kind, default in ours:
             if name in known and not same_default(default, known[name]):
                 wrong.append(f"{name}={default!r} instead of {known[name]!r}")
-            if name not in known and kind == Parameter.KEYWORD_ONLY and not open_ended and name not in ("axis", "pure"):
+            if name not in known and kind == Parameter.KEYWORD_ONLY and not open_ended and name not in UNLISTED:
                 wrong.append(f"{name} is not PyTorch's")
         required = [one[0] for one in their_positional[len(positional) :] if one[2] is Parameter.empty]
         wrong += [f"{name} is missing" for name in required if not takes_rest]

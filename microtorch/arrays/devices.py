@@ -22,7 +22,7 @@ class device:
         if not isinstance(type, (str, int, device)):
             raise TypeError(f'a device is named by a string such as "cpu" or "cuda", not by {type!r}')
         text = f"cuda:{type}" if isinstance(type, int) else str(type)
-        match = re.fullmatch(r"(cpu|cuda|mps|xpu)(?::(\d+))?", text if index is None else f"{text}:{index}")
+        match = re.fullmatch(r"(cpu|cuda|mps|xpu|meta)(?::(\d+))?", text if index is None else f"{text}:{index}")
         if match is None:
             raise RuntimeError(f'unknown device {type!r}: expected "cpu", "cuda" or "cuda:0"')
         self.type: str = match[1]
@@ -40,10 +40,30 @@ class device:
     def __hash__(self) -> int:
         return hash((self.type, self.index))
 
+    def __enter__(self) -> device:
+        _outer_defaults.append(default)
+        set_default_device(self)
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        set_default_device(_outer_defaults.pop())
+
 
 DeviceLike = str | int | device | None
 CPU, GPU = device("cpu"), device("cuda", 0)
 HOST_TYPES = (np.ndarray, np.generic)
+default, _outer_defaults = CPU, list[device]()
+
+
+def set_default_device(device: DeviceLike) -> None:
+    """Choose where new tensors and layers go when no `device=` is given. `with device(...)` does so for a block."""
+    global default
+    default = CPU if device is None or library(device) is np else GPU
+
+
+def get_default_device() -> device:
+    """Where new tensors go: the CPU, unless that was changed."""
+    return default
 
 
 class Proxy:
@@ -86,7 +106,8 @@ def cupy() -> Any:
 
 def library(place: DeviceLike) -> Any:
     """NumPy or CuPy, for a user's `device=`."""
-    if place is None or place is CPU or place == "cpu":
+    place = default if place is None else place
+    if place is CPU or place == "cpu":
         return np
     chosen = place if isinstance(place, device) else device(place)
     if chosen.type == "cpu":

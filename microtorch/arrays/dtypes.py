@@ -17,6 +17,8 @@ FROM_NUMPY: dict[np.dtype, dtype] = {}
 class dtype:
     """The type of a tensor's elements, such as `microtorch.float32`."""
 
+    is_complex = False
+
     def __init__(self, name: str) -> None:
         self.numpy = np.dtype(name)
         self.itemsize, self.kind = self.numpy.itemsize, self.numpy.kind
@@ -29,6 +31,25 @@ class dtype:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return named, (self.numpy.name,)
+
+
+class Absent(dtype):
+    """A dtype of PyTorch's that a program may name, but that no tensor can have."""
+
+    def __init__(self, name: str) -> None:
+        self.name, self.is_floating_point, self.is_signed = name, "float" in name, True
+
+    @property
+    def numpy(self) -> np.dtype:  # type: ignore[override]
+        raise NotImplementedError(f"{self} is not offered, as tensors here cannot hold it: use torch.float32")
+
+    def __repr__(self) -> str:
+        return f"torch.{self.name}"
+
+    def __reduce__(self) -> Any:
+        return self.name
+
+    __module__ = "microtorch"
 
 
 float16, float32, float64 = dtype("float16"), dtype("float32"), dtype("float64")
@@ -50,8 +71,8 @@ def get_default_dtype() -> dtype:
 def set_default_dtype(d: dtype) -> None:
     """Choose the floating-point dtype of new tensors and layers."""
     global _default_float
-    if not isinstance(d, dtype) or not d.is_floating_point:
-        raise TypeError(f"the default dtype must be a floating-point dtype such as microtorch.float64, not {d!r}")
+    if not isinstance(d, dtype) or d.numpy.kind != "f":
+        raise TypeError(f"the default dtype must be a floating-point dtype such as torch.float64, not {d!r}")
     pending.settle()
     _default_float = d
 
@@ -85,7 +106,7 @@ def to_numpy(requested: Any, otherwise: np.dtype | None = None) -> np.dtype:
         return _default_float.numpy if otherwise is None else otherwise
     if requested is float or requested is int or requested is bool:
         return np.dtype(requested)
-    raise TypeError(f"dtype must be a microtorch dtype such as microtorch.float32, not {requested!r}")
+    raise TypeError(f"dtype must be one such as torch.float32, not {requested!r}")
 
 
 def of(value: Array | float) -> np.dtype:

@@ -8,7 +8,14 @@ import numpy as np
 
 def not_a_tensor(name: str, value: Any) -> TypeError:
     """The error for a list, array or the like where a tensor belongs."""
-    return TypeError(f"{name}() needs a Tensor, not {type(value).__name__}: convert it with microtorch.tensor(...)")
+    if is_from_pytorch(value):
+        return TypeError(f"{name}() was given a tensor of real PyTorch: convert it with microtorch.from_dlpack(...)")
+    return TypeError(f"{name}() needs a Tensor, not {type(value).__name__}: convert it with torch.tensor(...)")
+
+
+def is_from_pytorch(value: Any) -> bool:
+    """Whether `value` is a tensor of PyTorch's own."""
+    return any((kind.__module__, kind.__name__) == ("torch", "Tensor") for kind in type(value).__mro__)
 
 
 def explain(name: str, arguments: Sequence[Any], error: Exception) -> Exception:

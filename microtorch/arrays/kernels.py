@@ -16,6 +16,7 @@ from microtorch.arrays import Array, Shape, devices, dtypes, memory
 _WIDE_ROW = 512  # adding one such row in a Python loop beats indexing each of its elements
 _FEW, _LARGEST_CACHED = 256, 2**14  # elements
 _ONES = {np.dtype(kind): kind(1) for kind in (np.float16, np.float32, np.float64)}
+must_be_deterministic = False
 _SAME_SIZE_INT: dict[int, np.dtype] = {2: np.dtype("int16"), 4: np.dtype("int32"), 8: np.dtype("int64")}
 
 
@@ -210,7 +211,12 @@ def flat_positions(index: tuple[Array, ...], shape: Shape) -> Array:
 def add_at(array: Array, index: tuple[Any, ...], values: Array) -> None:
     """`array[index] += values`, except that an element named several times receives every one of its values."""
     arrays = [part for part in index if hasattr(part, "dtype") and part.dtype.kind != "b"]
-    if type(index) is memory.Strided:
+    if must_be_deterministic and arrays and array.dtype.kind == "f" and not devices.on_host(array):
+        host = devices.to_host(array)  # a GPU adds in whichever order its threads arrive
+        on_host = tuple(devices.to_host(part) if hasattr(part, "dtype") else part for part in index)
+        add_at(host, on_host, devices.to_host(values))
+        array[...] = devices.move(host, devices.cupy())
+    elif type(index) is memory.Strided:
         part = index.of(array)
         part += values
     elif not arrays:

@@ -45,6 +45,26 @@ def same_start(array: Array, other: Array) -> bool:
     return (type(other.base) is memoryview and other.base.obj is array) or address(array) == address(other)
 
 
+def restrided(array: Array, shape: Shape, strides: Shape) -> Array:
+    """A view that starts where `array` does. It is a copy where the library could not say whose memory a view shows."""
+    if (
+        type(array) is np.ndarray
+        and array.size
+        and (block := owner(array).transpose(_outermost_first(array))).flags.c_contiguous
+    ):
+        return np.ndarray(shape, array.dtype, block, address(array) - address(block), strides)
+    view = devices.library_of(array).lib.stride_tricks.as_strided(array, shape, strides)
+    if not isinstance(view, devices.Proxy):
+        view = view.copy()
+    if type(view) is np.ndarray:
+        view.flags.writeable = False  # a write could not reach `array`, so it must raise
+    return view
+
+
+def _outermost_first(array: Array) -> list[int]:
+    return np.argsort(owner(array).strides)[::-1].tolist()
+
+
 class Strided(NamedTuple):
     """An index for the elements that a view shows, by where they lie in a row-major array. All are in elements."""
 

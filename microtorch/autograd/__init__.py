@@ -5,6 +5,7 @@ from microtorch.autograd.anomaly import detect_anomaly as detect_anomaly
 from microtorch.autograd.anomaly import set_detect_anomaly as set_detect_anomaly
 from microtorch.autograd.custom_op import op as op
 from microtorch.autograd.function import Function as Function
+from microtorch.compat import profiler as profiler
 from microtorch.compat import unsupported as _unsupported
 from microtorch.compat.variable import Variable as Variable
 from microtorch.extensions.differentiate import backward as backward

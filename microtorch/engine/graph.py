@@ -40,9 +40,10 @@ class Node:
         return "AccumulateGrad" if self.op is None else self.op.printed_name(self)
 
     @property
-    def next_functions(self) -> tuple[tuple[Node, int], ...]:
-        """PyTorch's spelling of the parents."""
-        return tuple((parent, 0) for parent in self.parents if parent is not None)
+    def next_functions(self) -> tuple[tuple[Node | None, int], ...]:
+        """PyTorch's spelling of the parents. It has None for a constant, and leaves out settings such as `dim`."""
+        inputs = {rule.input for rule in self.op.rules} if self.op else ()
+        return tuple((parent, 0) for at, parent in enumerate(self.parents) if parent is not None or at in inputs)
 
     @property
     def variable(self) -> Any:

@@ -264,7 +264,7 @@ def _refuse_leaf(target: TensorBase) -> None:
         what = "a leaf Variable" if base is target else "a view of a leaf Variable"
         raise RuntimeError(
             f"{what} that requires grad is being used in an in-place operation: "
-            "update parameters inside `with microtorch.no_grad():`, or change a .clone()"
+            "update parameters inside `with torch.no_grad():`, or change a .clone()"
         )
 
 

@@ -63,7 +63,7 @@ def base_of(tensor: Any) -> Tensor:
 def locate(view: Array, base: Array) -> Index:
     """An index such that `base[index]` holds the elements of `view`. Where it can be, it is a `Strided`."""
     offset, *steps = (step // base.itemsize for step in (memory.address(view) - memory.address(base), *view.strides))
-    if not base.ndim or not view.size or any(size > 1 and step <= 0 for size, step in zip(view.shape, steps)):
+    if not base.ndim or not view.size or _may_repeat(view.shape, steps):
         return positions(view, base)
     if base.flags.c_contiguous:
         return Strided(offset, view.shape, tuple(steps))
@@ -74,6 +74,15 @@ def locate(view: Array, base: Array) -> Index:
         return positions(view, base)
     row_major = np.cumprod((*base.shape[1:], 1)[::-1])[::-1]
     return Strided(int(start @ row_major), view.shape, tuple(int(move @ row_major) for move in moves))
+
+
+def _may_repeat(shape: Shape, steps: Sequence[int]) -> bool:
+    reach = 0
+    for step, size in sorted(zip(steps, shape)):
+        if size > 1 and step <= reach:
+            return True
+        reach += step * (size - 1)
+    return False
 
 
 def _digits(step: int, base: Array) -> np.ndarray:

@@ -9,15 +9,20 @@ from microtorch.nn.modules.activations import *
 from microtorch.nn.modules.attention import *
 from microtorch.nn.modules.containers import *
 from microtorch.nn.modules.convolution import *
+from microtorch.nn.modules.decoder import *
 from microtorch.nn.modules.dropout import *
 from microtorch.nn.modules.embedding import *
+from microtorch.nn.modules.lazy import *
 from microtorch.nn.modules.linear import *
 from microtorch.nn.modules.losses import *
 from microtorch.nn.modules.module import Module as Module
 from microtorch.nn.modules.normalization import *
 from microtorch.nn.modules.pooling import *
 from microtorch.nn.modules.recurrent import *
+from microtorch.nn.modules.resizing import *
 from microtorch.nn.modules.transformer import *
+from microtorch.nn.parallel import DataParallel as DataParallel
 from microtorch.nn.parameter import Parameter as Parameter
+from microtorch.nn.parameter import UninitializedParameter as UninitializedParameter
 
 _unsupported.explain_missing_names(__name__)

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from microtorch import distributed
+from microtorch import cuda, distributed
 from microtorch.arrays import Array, devices, kernels
 from microtorch.arrays.array_mode import in_array_mode
 from microtorch.engine.op import Op, Parents, Shares
@@ -22,7 +22,7 @@ from microtorch.nn.modules.module import Module
 from microtorch.tensors import Tensor
 from microtorch.tensors.creation import from_numpy
 
-__all__ = ["DistributedDataParallel"]
+__all__ = ["DistributedDataParallel", "DataParallel"]
 _model_numbers = itertools.count(1)  # ranks wrap their models together, so they number them alike
 
 
@@ -105,3 +105,27 @@ def _require_same_on_all_ranks(tensors: Sequence[Tensor]) -> None:
     distributed.all_reduce_as("DistributedDataParallel()", extremes, distributed.ReduceOp.MAX)
     if extremes.sum() != 0:
         raise RuntimeError("the ranks' models differ in the number, shapes or dtypes of their parameters")
+
+
+class DataParallel(Module):
+    """`module` as it is, since a process has one device. With a GPU, the module and its inputs are moved there."""
+
+    def __init__(self, module: Module, device_ids: Any = None, output_device: Any = None, dim: int = 0) -> None:
+        super().__init__()
+        self.device_ids = [0] * cuda.is_available()
+        for device in [*(device_ids or ()), output_device] if self.device_ids else ():
+            cuda.set_device(device)  # which refuses a second GPU
+        self.module, self.dim = module.cuda() if self.device_ids else module, dim
+
+    def forward(self, *inputs: Any, **kwargs: Any) -> Any:
+        return self.module(
+            *(_on_gpu(inputs) if self.device_ids else inputs), **(_on_gpu(kwargs) if self.device_ids else kwargs)
+        )
+
+
+def _on_gpu(value: Any) -> Any:
+    if type(value) in (tuple, list):
+        return type(value)(map(_on_gpu, value))
+    if type(value) is dict:
+        return {key: _on_gpu(item) for key, item in value.items()}
+    return value.cuda() if isinstance(value, Tensor) else value

@@ -12,7 +12,7 @@ from microtorch.arrays.dtypes import NUMBERS, promote, promote_floating
 from microtorch.engine.tensor import TensorBase
 from microtorch.extensions.declaring import op
 from microtorch.ops.conversion import in_float32
-from microtorch.ops.elementwise import log, reciprocal
+from microtorch.ops.elementwise import log, reciprocal, sigmoid
 from microtorch.ops.selection import where, zero_unless
 
 if TYPE_CHECKING:
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "mul", "add", "sub", "neg", "true_divide", "div", "floor_divide", "remainder", "pow", "square", "atan2", "lerp",
-    "addcmul", "addcdiv",
+    "addcmul", "addcdiv", "fmod", "logaddexp",
 ]  # fmt: skip
 
 
@@ -226,3 +226,24 @@ def _nonzero_if_integer(divisor: Array) -> Array:
     if type(divisor) not in NUMBERS and divisor.dtype.kind != "f" and not divisor.all():
         raise RuntimeError("ZeroDivisionError: an integer tensor was divided by zero")
     return divisor
+
+
+@op(input=lambda grad: grad, other=lambda grad, input, other: -grad * _trunc_divide(input, other))
+def fmod(input: Array, other: Array) -> Array:
+    """The remainder of `input / other`, with the sign of `input`."""
+    dtypes.refuse_bool("fmod", input, other)
+    input, other = promote(input, other)
+    return np.fmod(input, _nonzero_if_integer(other))
+
+
+@in_float32
+@op(
+    input=lambda grad, input, other: grad * sigmoid(_sub(input, other)),
+    other=lambda grad, input, other: grad * sigmoid(_sub(other, input)),
+)
+def logaddexp(input: Array, other: Array) -> Array:
+    """`log(exp(input) + exp(other))`, without overflow."""
+    input, other = promote(input, other)
+    dtypes.require_floating("logaddexp", input, NotImplementedError)
+    gap = kernels.zero_unless(np.abs(input - other), input != other)  # two equal infinities lie 0 apart
+    return np.maximum(input, other) + np.log1p(np.exp(-gap))

@@ -4,17 +4,19 @@ from __future__ import annotations
 
 import math
 import re
+import string
 from typing import TYPE_CHECKING, Any
 
-from microtorch.arrays import errors, memory
+from microtorch.arrays import dtypes, errors, memory
 from microtorch.engine.tensor import TensorBase
+from microtorch.extensions.declaring import composite
 from microtorch.extensions.events import event
 from microtorch.extensions.views import not_a_view
 
 if TYPE_CHECKING:
     from microtorch.tensors import Tensor
 
-__all__ = ["einsum"]
+__all__ = ["einsum", "tensordot"]
 
 Labels = list[str]  # a letter for each dimension; those of `...` are numbered from the right
 
@@ -105,3 +107,20 @@ def _contract(
     labels = batch + rows + columns
     product = (left @ right if summed else left * right).reshape([sizes[label] for label in labels])
     return _simplify(product, labels, needed, sizes)
+
+
+@composite
+def tensordot(a: Tensor, b: Tensor, dims: Any = 2) -> Tensor:
+    """Multiply and sum over the last `dims` dimensions of `a` and the first of `b`; or over two lists of dimensions."""
+    dims = dims.tolist() if hasattr(dims, "tolist") else dims
+    if isinstance(dims, int) and not 0 <= dims <= min(a.ndim, b.ndim):
+        raise RuntimeError(f"tensordot cannot sum over {dims} dimensions of {list(a.shape)} and {list(b.shape)}")
+    mine, theirs = (range(-dims, 0), range(dims)) if isinstance(dims, int) else dims
+    if len(mine) != len(theirs):
+        raise RuntimeError(f"tensordot needs as many dimensions of each tensor, not {dims}")
+    dtypes.require_same("tensordot", a, b)
+    left, right = list(string.ascii_lowercase[: a.ndim]), list(string.ascii_uppercase[: b.ndim])
+    for one, other in zip(mine, theirs):
+        right[other] = left[one]
+    kept = [label for label in left + right if (label in left) != (label in right)]
+    return einsum(f"{''.join(left)},{''.join(right)}->{''.join(kept)}", a, b).to(a.dtype)

@@ -13,6 +13,7 @@ from microtorch.engine.graph import this_thread
 from microtorch.engine.tensor import TensorBase
 from microtorch.extensions import adjoints
 from microtorch.extensions.declaring import F, array_of
+from microtorch.ops import layouts
 
 if TYPE_CHECKING:
     from microtorch.tensors import Tensor
@@ -39,6 +40,7 @@ def to(
     dtype: dtypes.dtype | None = None,
     non_blocking: bool = False,
     copy: bool = False,
+    memory_format: layouts.memory_format | None = None,
 ) -> Tensor:
     """This tensor on the given device and in the given dtype; itself if nothing changes and `copy` is false."""
     if len(args) > 1 and isinstance(args[-1], bool):  # non_blocking, and perhaps copy, by position
@@ -50,6 +52,9 @@ def to(
         result = adjoints.cast(result, target)
     if device is not None and (to_host := devices.library(device) is np) != devices.on_host(input._array):
         result = adjoints.to_cpu(result) if to_host else adjoints.to_gpu(result)
+    if memory_format is not None:  # by itself it makes a copy only to or from channels last, as in PyTorch
+        is_reordered = memory_format is layouts.channels_last or input.is_contiguous(layouts.channels_last)
+        result = layouts.laid_out(result, memory_format) if result is not input or copy or is_reordered else input
     return input.clone() if copy and result is input else result
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -54,9 +55,7 @@ def setitem(target: Tensor, index: Any, value: Any) -> None:
         value = value.item()
     if type(value) not in dtypes.NUMBERS:
         if not isinstance(value, TensorBase):
-            raise TypeError(
-                f"can't assign a {type(value).__name__} to a Tensor: convert it with microtorch.tensor(...)"
-            )
+            raise TypeError(f"can't assign a {type(value).__name__} to a Tensor: convert it with torch.tensor(...)")
         if advanced is not None and value._array.dtype != target._array.dtype and value._array.size > 1:
             dtypes.require_same("assignment by tensor index", target, value)
         value = _without_leading_ones(value, target)
@@ -71,6 +70,11 @@ def setitem(target: Tensor, index: Any, value: Any) -> None:
         inplace.update(target, masked_fill, mask, value)
     else:
         inplace.assign(target, _counted(target, advanced), value)
+
+
+def copying_index(input: Tensor, indices: Sequence[Tensor]) -> Index:
+    """The NumPy index for tensors of indices or masks."""
+    return _counted(input, _translate(input, tuple(indices))[1] or ())
 
 
 def _counted(input: Tensor, index: Index) -> Index:

@@ -21,7 +21,7 @@ from microtorch.ops.indexing import subview
 if TYPE_CHECKING:
     from microtorch.tensors import Tensor
 
-__all__ = ["cat", "stack", "hstack", "vstack", "narrow", "select", "split", "chunk", "unbind"]
+__all__ = ["cat", "stack", "hstack", "vstack", "narrow", "select", "split", "chunk", "unbind", "diff"]
 
 
 @joint(saves_values=False)
@@ -173,3 +173,21 @@ def _shapes_of(name: str, tensors: Sequence[Array], if_empty: type[Exception]) -
 
 def _distinct(found: list[tuple[int, ...]]) -> str:
     return " and ".join(str(list(shape)) for shape in list(dict.fromkeys(found))[:4])
+
+
+@composite
+def diff(
+    input: Tensor, n: int = 1, dim: int = -1, prepend: Tensor | None = None, append: Tensor | None = None
+) -> Tensor:
+    """Each entry along `dim` less the one before it, `n` times over."""
+    if n < 0 or not input.ndim:
+        raise RuntimeError(
+            f"diff needs a dimension and an order that is not negative, not shape {list(input.shape)} and {n=}"
+        )
+    if n and (prepend is not None or append is not None):
+        input = cat([one for one in (prepend, input, append) if one is not None], dim)
+    dim = shapes.axis(dim, input.ndim)
+    for _ in range(n):
+        later, earlier = input[shapes.along(dim, slice(1, None))], input[shapes.along(dim, slice(-1))]
+        input = later ^ earlier if input.dtype is dtypes.boolean else later - earlier
+    return input if n else input.clone()

@@ -16,7 +16,7 @@ from microtorch.ops.shaping import reorder, rows, transpose
 if TYPE_CHECKING:
     from microtorch.tensors import Tensor
 
-__all__ = ["matmul", "mm", "bmm", "mv", "dot", "outer", "addmm"]
+__all__ = ["matmul", "mm", "bmm", "mv", "dot", "outer", "addmm", "baddbmm"]
 
 
 def _left_gradient(grad: Array, other: Array, input_shape: Shape) -> Array:
@@ -129,9 +129,7 @@ def outer(input: Tensor, vec2: Tensor) -> Tensor:
 @in_float32
 def addmm(input: Tensor, mat1: Tensor, mat2: Tensor, *, beta: float = 1, alpha: float = 1) -> Tensor:
     """`beta * input + alpha * (mat1 @ mat2)`."""
-    product = mm(mat1, mat2)
-    offset = input.expand(product.shape)
-    return (offset if beta == 1 else offset * beta if beta else offset.nan_to_num() * 0).add(product, alpha=alpha)
+    return _added_to(input, mm(mat1, mat2), beta, alpha)
 
 
 def _with_dims(name: str, a: Tensor, a_dims: int, b: Tensor, b_dims: int) -> tuple[Tensor, Tensor]:
@@ -141,3 +139,16 @@ def _with_dims(name: str, a: Tensor, a_dims: int, b: Tensor, b_dims: int) -> tup
             "use matmul for other shapes"
         )
     return a, b
+
+
+@composite
+@in_float32
+def baddbmm(input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: float = 1, alpha: float = 1) -> Tensor:
+    """`beta * input + alpha * bmm(batch1, batch2)`."""
+    return _added_to(input, bmm(batch1, batch2), beta, alpha)
+
+
+def _added_to(input: Tensor, product: Tensor, beta: float, alpha: float) -> Tensor:
+    offset = input.expand(product.shape)
+    beta, alpha = (beta, alpha) if product.is_floating_point() else (int(beta), int(alpha))
+    return (offset if beta == 1 else offset * beta if beta else offset.nan_to_num() * 0).add(product, alpha=alpha)

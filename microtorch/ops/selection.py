@@ -14,7 +14,9 @@ from microtorch.ops.compare import nonzero
 if TYPE_CHECKING:
     from microtorch.tensors import Tensor
 
-__all__ = ["where", "masked_fill", "maximum", "minimum", "clamp", "tril", "triu", "nan_to_num"]
+__all__ = [
+    "where", "masked_fill", "maximum", "minimum", "clamp", "tril", "triu", "nan_to_num", "clamp_min", "clamp_max",
+]  # fmt: skip
 
 
 @op(input=lambda grad, keep: zero_unless(grad, keep), keep=None)
@@ -133,3 +135,13 @@ def _matrices(name: str, input: Array) -> Array:
     if input.ndim < 2:
         raise RuntimeError(f"{name} needs at least 2 dimensions, but got shape {list(input.shape)}")
     return input
+
+
+def clamp_min(input: Tensor, min: Tensor | float) -> Tensor:
+    """Raise each element to at least `min`."""
+    return clamp(input, min, None)
+
+
+def clamp_max(input: Tensor, max: Tensor | float) -> Tensor:
+    """Lower each element to at most `max`."""
+    return clamp(input, None, max)

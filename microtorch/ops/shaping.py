@@ -9,11 +9,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from microtorch.arrays import Array, Shape, kernels, memory, shapes
+from microtorch.arrays import Array, Shape, devices, dtypes, kernels, memory, shapes
 from microtorch.arrays.shapes import Dims
 from microtorch.extensions import adjoints
 from microtorch.extensions.declaring import array_of, composite, op
 from microtorch.extensions.events import event
+from microtorch.extensions.sparse import SparseGradient
 from microtorch.extensions.views import not_a_view, view_op
 
 if TYPE_CHECKING:
@@ -21,7 +22,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "reshape", "flatten", "unflatten", "squeeze", "unsqueeze", "transpose", "swapaxes", "t", "permute", "movedim",
-    "broadcast_to", "broadcast_tensors", "clone", "flip", "roll", "tile", "meshgrid", "numel",
+    "broadcast_to", "broadcast_tensors", "flip", "roll", "tile", "meshgrid", "numel", "ravel",
 ]  # fmt: skip
 
 
@@ -47,9 +48,21 @@ def reshape(input: Tensor, shape: Sequence[int]) -> Tensor:
     return _view(input, shapes.ints(shape))
 
 
+@view_op()
+def _reinterpreted(input: Array, dtype: np.dtype) -> Array:
+    if isinstance(input, devices.Proxy):
+        raise NotImplementedError("it reads the bytes of a tensor as another dtype")
+    try:
+        return input.view(dtype)
+    except ValueError as error:
+        raise RuntimeError(f"cannot view {input.dtype} of shape {list(input.shape)} as {dtype}: {error}") from None
+
+
 @event
-def view(input: Tensor, *shape: Any, size: Sequence[int] = ()) -> Tensor:
-    """`reshape`, refusing to copy."""
+def view(input: Tensor, *shape: Any, size: Sequence[int] = (), dtype: dtypes.dtype | None = None) -> Tensor:
+    """`reshape`, refusing to copy. Or given a dtype, the same bytes read as that."""
+    if dtype is not None or (shape and isinstance(shape[0], dtypes.dtype)):
+        return _reinterpreted(input.detach(), (dtype or shape[0]).numpy)
     result = _view(input, shapes.ints(shape or size))
     if not memory.shared(result._array, input._array) and input.numel():
         raise RuntimeError(
@@ -260,3 +273,31 @@ def numel(input: Tensor) -> int:
 def rows(input: Array) -> Array:
     """`input` as a matrix, with all dimensions but the last merged."""
     return input if input.ndim == 2 else _view(input, (math.prod(input.shape[:-1]), input.shape[-1]))
+
+
+@composite
+def ravel(input: Tensor) -> Tensor:
+    """All the elements as a vector."""
+    return _view(contiguous(input), (-1,))
+
+
+def _from_windows(grad: Array, size: int, step: int, input_shape: Shape) -> SparseGradient:
+    counted = devices.library_of(array_of(grad)).arange
+    return SparseGradient(grad, (..., counted(grad.shape[-2])[:, None] * step + counted(size)), input_shape)
+
+
+@view_op("UnfoldBackward0", input=_from_windows)
+def _windows(input: Array, size: int, step: int) -> Array:
+    shape = (*input.shape[:-1], (input.shape[-1] - size) // step + 1, size)
+    return memory.restrided(input, shape, (*input.strides[:-1], input.strides[-1] * step, input.strides[-1]))
+
+
+@composite
+def unfold(input: Tensor, dimension: int, size: int, step: int) -> Tensor:
+    """A view of the windows of `size` that start every `step` along `dimension`. Each runs along a new last one."""
+    dim = shapes.axis(dimension, input.ndim)
+    if not input.ndim:
+        return unfold(input[None], 0, size, step)[0]
+    if not 0 <= size <= input.size(dim) or step < 1:
+        raise RuntimeError(f"unfold needs a size of up to {input.size(dim)} and a positive step, not {size} and {step}")
+    return movedim(_windows(movedim(input, dim, -1), size, step), -2, dim)

@@ -15,13 +15,16 @@ from microtorch.engine.tensor import TensorBase, wrap
 from microtorch.extensions.declaring import composite, op
 from microtorch.ops.arithmetic import pow
 from microtorch.ops.conversion import in_float32
+from microtorch.ops.joining import cat
 from microtorch.ops.reductions import sum_over, unreduced
 from microtorch.ops.selection import zero_unless
 
 if TYPE_CHECKING:
     from microtorch.tensors import Tensor
 
-__all__ = ["var", "std", "norm", "bincount", "histogram", "unique"]
+__all__ = [
+    "var", "std", "norm", "bincount", "histogram", "unique", "var_mean", "std_mean", "nansum", "nanmean", "cdist",
+]  # fmt: skip
 
 
 @composite
@@ -190,3 +193,60 @@ def unique(
     wanted = [values] + [inverse] * bool(return_inverse) + [counts] * bool(return_counts)
     results = tuple(wrap(np.ascontiguousarray(array).reshape(array.shape)).to(input.device) for array in wanted)
     return results if len(results) > 1 else results[0]
+
+
+@composite
+def var_mean(
+    input: Tensor, dim: Dims = None, unbiased: bool = True, keepdim: bool = False, *, correction: float | None = None
+) -> tuple[Tensor, Tensor]:
+    """`var`, and then `mean`."""
+    return var(input, dim, unbiased, keepdim, correction=correction), input.mean(_dims(dim), keepdim)
+
+
+@composite
+def std_mean(
+    input: Tensor, dim: Dims = None, unbiased: bool = True, keepdim: bool = False, *, correction: float | None = None
+) -> tuple[Tensor, Tensor]:
+    """`std`, and then `mean`."""
+    return std(input, dim, unbiased, keepdim, correction=correction), input.mean(_dims(dim), keepdim)
+
+
+def _dims(dim: Dims) -> Dims:
+    return None if isinstance(dim, bool) else dim  # var_mean(x, False)
+
+
+@composite
+def nansum(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: dtypes.dtype | None = None) -> Tensor:
+    """`sum`, leaving out nan."""
+    return zero_unless(input, input == input).sum(dim, keepdim, dtype=dtype)
+
+
+@composite
+def nanmean(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: dtypes.dtype | None = None) -> Tensor:
+    """`mean`, leaving out nan."""
+    dtypes.require_floating("nanmean", input)
+    return nansum(input, dim, keepdim, dtype=dtype) / (input == input).sum(dim, keepdim)
+
+
+@composite
+def cdist(x1: Tensor, x2: Tensor, p: float = 2.0, compute_mode: str = "use_mm_for_euclid_dist_if_necessary") -> Tensor:
+    """The p-norm of the difference between each row of `x1` and each row of `x2`."""
+    if min(x1.ndim, x2.ndim) < 2 or x1.size(-1) != x2.size(-1) or p < 0:
+        raise RuntimeError(f"cdist needs p >= 0 and rows of one width, not {p=}, {list(x1.shape)} and {list(x2.shape)}")
+    dtypes.require_same("cdist", x1, x2)
+    dtypes.require_floating("cdist", x1)
+    many = {
+        "use_mm_for_euclid_dist_if_necessary": 25,
+        "use_mm_for_euclid_dist": -1,
+        "donot_use_mm_for_euclid_dist": math.inf,
+    }
+    if compute_mode not in many:
+        raise ValueError(f"compute_mode must be one of {list(many)}, not {compute_mode!r}")
+    if p == 2 and max(x1.size(-2), x2.size(-2)) > many[compute_mode]:  # |a - b|^2 = |a|^2 - 2 a.b + |b|^2
+        first, second = (one.square().sum(-1, True) for one in (x1, x2))
+        squares = cat([x1 * -2, first, first * 0 + 1], -1) @ cat([x2, second * 0 + 1, second], -1).mT
+        return _root(squares.clamp(min=0), 0.5)
+    rows = max(2**22 // max(x2.numel(), 1), 1)  # at a time, so that the differences stay small unless they are saved
+    return cat(
+        [norm(part.unsqueeze(-2) - x2.unsqueeze(-3), p if x1.size(-1) else 1, -1) for part in x1.split(rows, -2)], -2
+    )

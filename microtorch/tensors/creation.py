@@ -29,8 +29,9 @@ DType = dtypes.dtype | None
 
 
 def leaf(array: Array, device: DeviceLike, requires_grad: bool) -> Tensor:
-    """A tensor that takes over `array`, moved to `device` if one is given."""
-    result = wrap(array if device is None else devices.move(array, devices.library(device)))
+    """A tensor that takes over `array`, moved to `device`. For None, an array on the CPU goes to the default device."""
+    is_in_place = device is None and (devices.default is devices.CPU or not devices.on_host(array))
+    result = wrap(array if is_in_place else devices.move(array, devices.library(device)))
     if requires_grad:
         result.requires_grad = True
     return result
@@ -108,7 +109,7 @@ def _plain_data(data: Any, found: set[np.dtype], depth: int = 0) -> Any:
 def from_numpy(ndarray: np.ndarray) -> Tensor:
     """A tensor on the same memory as a NumPy array. For uint16 to uint64, it is a read-only copy in a signed dtype."""
     if not isinstance(ndarray, np.ndarray):
-        raise TypeError(f"from_numpy needs a NumPy array, not a {type(ndarray).__name__}: use microtorch.tensor(...)")
+        raise TypeError(f"from_numpy needs a NumPy array, not a {type(ndarray).__name__}: use torch.tensor(...)")
     if ndarray.dtype in foreign.WIDENED:
         ndarray = ndarray.astype(foreign.held_as(ndarray.dtype))
         foreign.require_unwrapped(ndarray)
@@ -156,14 +157,16 @@ def full(
         array_mode().run(array.fill, value)
     except (OverflowError, ValueError):
         raise RuntimeError(f"{value} does not fit in {array.dtype}") from None
-    return leaf(array, None, requires_grad)
+    return leaf(array, device, requires_grad)
 
 
 def zeros(
     *sizes: Any, size: Any = (), dtype: DType = None, device: DeviceLike = None, requires_grad: bool = False
 ) -> Tensor:
     """A tensor of zeros."""
-    return leaf(devices.library(device).zeros(shapes.sizes(sizes or size), dtypes.to_numpy(dtype)), None, requires_grad)
+    return leaf(
+        devices.library(device).zeros(shapes.sizes(sizes or size), dtypes.to_numpy(dtype)), device, requires_grad
+    )
 
 
 def ones(
@@ -197,7 +200,9 @@ def full_like(
 ) -> Tensor:
     """`full`, with the shape, dtype and device of `input`."""
     if dtype is None and device is None and type(fill_value) is int and fill_value in (0, 1) and is_tensor(input):
-        return leaf(kernels.full(input._array, input._array.shape, fill_value), None, requires_grad)  # always fits
+        return leaf(
+            kernels.full(input._array, input._array.shape, fill_value), devices.of(input._array), requires_grad
+        )  # always fits
     options = like(input, dtype, device, requires_grad)
     return full(input.shape, fill_value, **options)
 
@@ -265,7 +270,7 @@ def eye(
 ) -> Tensor:
     """The identity matrix, with `n` rows and `m` columns."""
     rows, columns = shapes.sizes((n, n if m is None else m))
-    return leaf(devices.library(device).eye(rows, columns, dtype=dtypes.to_numpy(dtype)), None, requires_grad)
+    return leaf(devices.library(device).eye(rows, columns, dtype=dtypes.to_numpy(dtype)), device, requires_grad)
 
 
 def arange(

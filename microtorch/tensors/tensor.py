@@ -13,16 +13,16 @@ import numpy as np
 from microtorch import engine, ops, random
 from microtorch.arrays import devices, dtypes, errors, memory, pending, shapes
 from microtorch.arrays.shapes import Size
-from microtorch.compat import tensor_types
+from microtorch.compat import tensor_types, unsupported
 from microtorch.compat.tensor_types import factor_first
-from microtorch.compat.unsupported import ADVICE
+from microtorch.compat.unsupported import advice
 from microtorch.engine.graph import Node, this_thread
 from microtorch.engine.op import Op, apply
 from microtorch.engine.tensor import TensorBase, wrap
 from microtorch.extensions import adjoints, differentiate, hooks, inplace, views
 from microtorch.extensions.inplace import arithmetic_in_place, in_place
-from microtorch.ops import arithmetic, conversion, filling, gathering, indexing, shaping
-from microtorch.tensors import creation, interchange, printing
+from microtorch.ops import arithmetic, conversion, filling, gathering, indexing, layouts, scattering, shaping
+from microtorch.tensors import creation, interchange, printing, storage
 
 _OPERANDS = (TensorBase, float, int, np.generic)
 _add_to, _subtract_from = arithmetic_in_place(ops.add, np.add), arithmetic_in_place(ops.sub, np.subtract)
@@ -42,6 +42,8 @@ def _operator(function: Callable[..., Tensor]) -> Callable[[Tensor, Any], Tensor
     def method(self: Tensor, other: Any) -> Any:
         if isinstance(other, _OPERANDS):
             return function(self, other) if op is None else apply(op, (self, other))
+        if errors.is_from_pytorch(other):
+            raise errors.not_a_tensor(function.__name__.strip("_"), other)
         return function(self, creation.as_tensor(other)) if isinstance(other, np.ndarray) else NotImplemented
 
     return method
@@ -57,6 +59,8 @@ def _reflected(function: Callable[..., Tensor]) -> Callable[[Tensor, Any], Tenso
                 return function(creation.as_tensor(other), self)
             raise errors.not_a_tensor(function.__name__, other)
         if not isinstance(other, _OPERANDS):
+            if errors.is_from_pytorch(other):
+                raise errors.not_a_tensor(function.__name__.strip("_"), other)
             return NotImplemented
         return function(other, self) if op is None else apply(op, (other, self))
 
@@ -64,7 +68,9 @@ def _reflected(function: Callable[..., Tensor]) -> Callable[[Tensor, Any], Tenso
 
 
 def _converter(dtype: dtypes.dtype) -> Callable[[Tensor], Tensor]:
-    def method(self: Tensor) -> Tensor:
+    def method(self: Tensor, *, memory_format: layouts.memory_format | None = None) -> Tensor:
+        if memory_format is not None:
+            return self.to(dtype, memory_format=memory_format)
         return self if self._array.dtype == dtype.numpy else adjoints.cast(self, dtype.numpy)
 
     method.__doc__ = f"This tensor as {dtype.numpy.name}; itself if it is that already."
@@ -85,7 +91,7 @@ class Tensor(TensorBase):
         super().__init_subclass__(**kwargs)
         for hook in ("__torch_function__", "__torch_dispatch__"):
             if hasattr(cls, hook):
-                raise NotImplementedError(f"{cls.__name__} defines {hook}, which would never be called. {ADVICE}")
+                raise NotImplementedError(f"{cls.__name__} defines {hook}, which would never be called. {advice()}")
 
     # The engine's seams
 
@@ -212,10 +218,6 @@ class Tensor(TensorBase):
         strides = tuple(stride // self._array.itemsize for stride in self._array.strides)
         return strides if dim is None else strides[dim]
 
-    def is_contiguous(self) -> builtins.bool:
-        """Whether the elements lie in memory in row-major order."""
-        return self._array.flags.c_contiguous
-
     def is_floating_point(self) -> builtins.bool:
         """Whether the dtype is float16, float32 or float64."""
         return self._array.dtype.kind == "f"
@@ -297,10 +299,10 @@ class Tensor(TensorBase):
 
     add, sub, mul, div, neg, pow, square = ops.add, ops.sub, ops.mul, ops.div, ops.neg, ops.pow, ops.square
     true_divide, floor_divide, remainder, atan2 = ops.true_divide, ops.floor_divide, ops.remainder, ops.atan2
-    lerp, addcmul, addcdiv = ops.lerp, ops.addcmul, ops.addcdiv
+    lerp, addcmul, addcdiv, fmod, logaddexp = ops.lerp, ops.addcmul, ops.addcdiv, ops.fmod, ops.logaddexp
 
     exp, expm1, log, log1p, log2, log10 = ops.exp, ops.expm1, ops.log, ops.log1p, ops.log2, ops.log10
-    tanh, sigmoid, relu, erf = ops.tanh, ops.sigmoid, ops.relu, ops.erf
+    tanh, sigmoid, relu, erf, lgamma, digamma = ops.tanh, ops.sigmoid, ops.relu, ops.erf, ops.lgamma, ops.digamma
     sqrt, rsqrt, reciprocal, abs = ops.sqrt, ops.rsqrt, ops.reciprocal, ops.abs
     sin, cos, tan, sinh, cosh = ops.sin, ops.cos, ops.tan, ops.sinh, ops.cosh
     asin, acos, atan = ops.asin, ops.acos, ops.atan
@@ -323,31 +325,38 @@ class Tensor(TensorBase):
     )
 
     maximum, minimum, clamp, masked_fill = ops.maximum, ops.minimum, ops.clamp, ops.masked_fill
-    tril, triu, nan_to_num = ops.tril, ops.triu, ops.nan_to_num
+    tril, triu, nan_to_num, clamp_min, clamp_max = ops.tril, ops.triu, ops.nan_to_num, ops.clamp_min, ops.clamp_max
 
     sum, mean, prod, all, any, count_nonzero = ops.sum, ops.mean, ops.prod, ops.all, ops.any, ops.count_nonzero
-    cumsum, cumprod = ops.cumsum, ops.cumprod
+    cumsum, cumprod, diff, nansum, nanmean = ops.cumsum, ops.cumprod, ops.diff, ops.nansum, ops.nanmean
     logsumexp, softmax, log_softmax = ops.logsumexp, ops.softmax, ops.log_softmax
-    var, std, norm = ops.var, ops.std, ops.norm
+    var, std, norm, quantile, argwhere = ops.var, ops.std, ops.norm, ops.quantile, ops.argwhere
     bincount, histogram, unique = ops.bincount, ops.histogram, ops.unique
     max, min, amax, amin, argmax, argmin = ops.max, ops.min, ops.amax, ops.amin, ops.argmax, ops.argmin
     sort, argsort, topk, median = ops.sort, ops.argsort, ops.topk, ops.median
 
     matmul, mm, bmm, mv, dot, outer, addmm = ops.matmul, ops.mm, ops.bmm, ops.mv, ops.dot, ops.outer, ops.addmm
+    baddbmm, cross, svd, det, logdet, slogdet = ops.baddbmm, ops.cross, ops.svd, ops.det, ops.logdet, ops.slogdet
+    inverse, pinverse = ops.inverse, ops.pinverse
+    cholesky_solve, cholesky_inverse = ops.cholesky_solve, ops.cholesky_inverse
 
     flatten, unflatten, squeeze, unsqueeze = ops.flatten, ops.unflatten, ops.squeeze, ops.unsqueeze
     transpose, t, movedim, broadcast_to = ops.transpose, ops.t, ops.movedim, ops.broadcast_to
-    clone, roll, numel = ops.clone, ops.roll, ops.numel
+    clone, roll, numel, ravel = ops.clone, ops.roll, ops.numel, ops.ravel
     narrow, select, chunk, unbind = ops.narrow, ops.select, ops.chunk, ops.unbind
 
     gather, scatter, scatter_add = ops.gather, ops.scatter, ops.scatter_add
     index_select, index_add, masked_select = ops.index_select, ops.index_add, ops.masked_select
     repeat_interleave, diagonal, diag, trace = ops.repeat_interleave, ops.diagonal, ops.diag, ops.trace
+    take, take_along_dim, diag_embed = ops.take, ops.take_along_dim, ops.diag_embed
+    index_fill, index_put, scatter_reduce = ops.index_fill, ops.index_put, ops.scatter_reduce
     multinomial, bernoulli = random.multinomial, random.bernoulli
 
     # Methods that take their arguments differently, or have no function
 
-    view, contiguous, repeat = shaping.view, shaping.contiguous, shaping.repeat
+    view, repeat, unfold = shaping.view, shaping.repeat, shaping.unfold
+    contiguous, is_contiguous, layout = layouts.contiguous, layouts.is_contiguous, layouts.strided
+    storage_offset, untyped_storage = storage.storage_offset, storage.untyped_storage
 
     def reshape(self, *sizes: Any, shape: Any = ()) -> Tensor:
         """The same elements in another shape: a view if possible, or else a copy. One size may be -1."""
@@ -403,6 +412,22 @@ class Tensor(TensorBase):
     clamp_, masked_fill_ = in_place(ops.clamp), in_place(ops.masked_fill)
     tril_, triu_ = in_place(ops.tril), in_place(ops.triu)
     scatter_, scatter_add_, index_add_ = gathering.scatter_, in_place(ops.scatter_add), in_place(ops.index_add)
+    expm1_, log1p_, log2_, log10_ = in_place(ops.expm1), in_place(ops.log1p), in_place(ops.log2), in_place(ops.log10)
+    erf_, rsqrt_, reciprocal_ = in_place(ops.erf), in_place(ops.rsqrt), in_place(ops.reciprocal)
+    square_, sin_, cos_, tan_ = in_place(ops.square), in_place(ops.sin), in_place(ops.cos), in_place(ops.tan)
+    sinh_, cosh_, asin_, acos_ = in_place(ops.sinh), in_place(ops.cosh), in_place(ops.asin), in_place(ops.acos)
+    atan_, atan2_, trunc_ = in_place(ops.atan), in_place(ops.atan2), in_place(ops.trunc)
+    nan_to_num_, clamp_min_, clamp_max_ = in_place(ops.nan_to_num), in_place(ops.clamp_min), in_place(ops.clamp_max)
+    true_divide_, floor_divide_ = in_place(ops.true_divide), in_place(ops.floor_divide)
+    remainder_, fmod_, eq_, ne_ = in_place(ops.remainder), in_place(ops.fmod), in_place(ops.eq), in_place(ops.ne)
+    lt_, le_, gt_, ge_ = in_place(ops.lt), in_place(ops.le), in_place(ops.gt), in_place(ops.ge)
+    logical_and_, logical_or_ = in_place(ops.logical_and), in_place(ops.logical_or)
+    logical_xor_, logical_not_ = in_place(ops.logical_xor), in_place(ops.logical_not)
+    bitwise_and_, bitwise_or_ = in_place(ops.bitwise_and), in_place(ops.bitwise_or)
+    bitwise_xor_, bitwise_not_, cumsum_ = in_place(ops.bitwise_xor), in_place(ops.bitwise_not), in_place(ops.cumsum)
+    index_fill_, scatter_reduce_, addmm_ = in_place(ops.index_fill), in_place(ops.scatter_reduce), in_place(ops.addmm)
+    baddbmm_ = in_place(ops.baddbmm)
+    lgamma_, digamma_, index_put_ = in_place(ops.lgamma), in_place(ops.digamma), scattering.index_put_
     copy_, fill_, zero_ = filling.copy_, filling.fill_, filling.zero_
     squeeze_, unsqueeze_ = inplace.reshaping(ops.squeeze), inplace.reshaping(ops.unsqueeze)
     uniform_, normal_, bernoulli_ = random.uniform_, random.normal_, random.bernoulli_
@@ -412,7 +437,8 @@ class Tensor(TensorBase):
 
     multiply, divide, subtract, clip, clip_, swapaxes = mul, div, sub, clamp, clamp_, ops.swapaxes
     nelement = numel
-    is_xpu = is_mps = is_sparse = False
+    is_xpu = is_mps = is_sparse = is_meta = is_nested = is_quantized = False
+    bfloat16 = unsupported.function("torch.bfloat16", "use float32")
 
     @property
     def is_cuda(self) -> builtins.bool:
@@ -424,6 +450,10 @@ class Tensor(TensorBase):
         return self._array.ndim
 
     ndimension = dim
+
+    def is_complex(self) -> builtins.bool:
+        """False: there are no complex tensors."""
+        return False
 
     def element_size(self) -> builtins.int:
         """The bytes in one element."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -22,9 +23,16 @@ def gradcheck(
     atol: float = 1e-5,
     rtol: float = 1e-3,
     raise_exception: bool = True,
+    nondet_tol: float = 0.0,
+    check_undefined_grad: bool = True,
+    fast_mode: bool = False,
 ) -> bool:
-    """Compare autograd's gradients of `func(*inputs)` with central finite differences. Use float64 inputs."""
-    return _passes(_probe(func, inputs), eps, atol, rtol, raise_exception)
+    """Compare autograd's gradients of `func(*inputs)` with central finite differences. Use float64 inputs.
+
+    `fast_mode` compares one random projection of each Jacobian, and all of it only if that differs. Two backward passes
+    must agree to within `nondet_tol`. With `check_undefined_grad`, outputs that get no gradient must count as zeros.
+    """
+    return _passes(_probe(func, inputs), eps, atol, rtol, raise_exception, nondet_tol, check_undefined_grad, fast_mode)
 
 
 def gradgradcheck(
@@ -36,11 +44,16 @@ def gradgradcheck(
     atol: float = 1e-5,
     rtol: float = 1e-3,
     raise_exception: bool = True,
+    nondet_tol: float = 0.0,
+    check_undefined_grad: bool = True,
+    fast_mode: bool = False,
 ) -> bool:
     """`gradcheck` for the gradients of `func`, which checks its second derivatives."""
     probe = _probe(func, inputs)
     incoming = [grad_outputs] if isinstance(grad_outputs, Tensor) else grad_outputs or probe.random_incoming()
-    if not _passes(probe.of_gradients(incoming), eps, atol, rtol, raise_exception):
+    if not _passes(
+        probe.of_gradients(incoming), eps, atol, rtol, raise_exception, nondet_tol, check_undefined_grad, fast_mode
+    ):
         return False
     if (complaint := probe.lost_path(incoming)) and raise_exception:
         raise GradcheckError(complaint)
@@ -60,7 +73,29 @@ def _probe(func: Callable[..., Any], inputs: Any) -> Probe:
     return probe
 
 
-def _passes(probe: Probe, eps: float, atol: float, rtol: float, raise_exception: bool) -> bool:
+def _passes(
+    probe: Probe,
+    eps: float,
+    atol: float,
+    rtol: float,
+    raise_exception: bool,
+    nondet_tol: float,
+    check_undefined_grad: bool,
+    fast_mode: bool,
+) -> bool:
+    random = np.random.default_rng(0)
+    weights = random.uniform(0.5, 1, probe.size)
+    together = probe.analytic(weights)
+    if complaint := _inconsistency(probe, weights, together, nondet_tol, check_undefined_grad):
+        if raise_exception:
+            raise GradcheckError(complaint)
+        return False
+    directions = {name: random.uniform(-1, 1, len(grad)) for name, grad in together.items()}
+    if fast_mode and all(
+        np.isclose(together[name] @ along, weights @ probe.numeric(name, ..., along, eps), rtol, atol)
+        for name, along in directions.items()
+    ):
+        return True
     for name, analytic in probe.jacobian_rows(range(probe.size)).items():
         columns = [probe.numeric(name, element, 1, eps) for element in range(analytic.shape[1])]
         numeric = np.array(columns).reshape(analytic.shape[::-1]).T
@@ -79,3 +114,18 @@ def _passes(probe: Probe, eps: float, atol: float, rtol: float, raise_exception:
         hint = guess(analytic, numeric, probe.size / analytic.shape[1])
         raise GradcheckError(report(probe, name, row, element, analytic[row, element], numeric[row, element], hint))
     return True
+
+
+def _inconsistency(
+    probe: Probe, weights: np.ndarray, together: dict[str, np.ndarray], nondet_tol: float, check_undefined_grad: bool
+) -> str:
+    for name, again in probe.analytic(weights).items():
+        if not np.allclose(again, together[name], 0, nondet_tol, equal_nan=True):
+            return f"two backward passes give {name} different gradients: if that is expected, raise nondet_tol"
+    ends = np.cumsum([0, *(output.numel() for output in probe.outputs)])
+    for start, end in itertools.pairwise(ends) if check_undefined_grad and len(probe.outputs) > 1 else ():
+        try:
+            probe.analytic(weights * (start <= np.arange(probe.size)) * (np.arange(probe.size) < end))
+        except (TypeError, AttributeError) as error:
+            return f"the backward pass fails when an output gets no gradient, which may then be None: {error}"
+    return ""

@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import public_api
 import pytest
 
 import microtorch
@@ -99,10 +100,10 @@ def test_the_script_is_still_main_after_its_last_line(tmp_path):
 @pytest.mark.parametrize(
     "use",
     [
-        "torch.linalg", "torch.nn.Conv3d", "torch.nn.functional.grid_sample", "torch.optim.Adagrad", "import torch.jit",
-        "from torch.nn import Conv3d", "from torch import fft", "from torch.cuda.amp import autocast",
+        "torch.sparse", "torch.nn.Conv3d", "torch.nn.functional.grid_sample", "torch.optim.Rprop", "import torch.fx",
+        "from torch.nn import Conv3d", "from torch import fft", "torch.jit.script(abs)", "torch.asinh",
         "torch.ones(1).to_sparse()", "torch.cuda.Stream", "torch.nn.ReLU().share_memory()", "torch.zeros(1, layout=0)",
-        "torch.tanh(torch.ones(1), out=None)", "torch.nn.LSTM(2, 2, proj_size=1)",
+        "torch.tanh(torch.ones(1), names=None)", "torch.nn.LSTM(2, 2, proj_size=1)", "import torchvision.ops",
     ],
 )  # fmt: skip
 def test_what_is_not_offered_points_to_the_compatibility_page(tmp_path, use):
@@ -123,4 +124,74 @@ def test_a_missing_script_gets_one_line():
 def test_a_missing_name_says_so_on_a_plain_import_too():
     with pytest.raises(AttributeError, match=r"microtorch.nn.Conv3d is not offered.*compatibility"):
         _ = microtorch.nn.Conv3d
-    assert not hasattr(microtorch, "jit")
+    assert not hasattr(microtorch, "fx")
+
+
+@pytest.mark.parametrize(
+    "use, meant",
+    [("torch.nn.Liner", "torch.nn.Linear"), ("torch.nn.Relu", "torch.nn.ReLU"), ("torch.zeroes", "torch.zeros"),
+     ("from torch.optim import Adamw", "torch.optim.AdamW"), ("torch.ones(1).unsqeeze", "torch.Tensor.unsqueeze"),
+     ("import torch.nn.functionl", "torch.nn.functional")],
+)  # fmt: skip
+def test_a_typo_gets_its_near_match(tmp_path, use, meant):
+    printed = run(tmp_path, f"import torch\n{use}").stderr
+    assert f"Did you mean {meant}?" in printed and "not offered" not in printed
+
+
+def test_the_list_of_names_that_are_left_out_is_current(torch):
+    assert public_api.LEFT_OUT.read_text().split() == left_out_afresh().split(), "run tests/support/public_api.py"
+
+
+def left_out_afresh():
+    """In a new process, where other tests have imported no more of PyTorch."""
+    code = "import public_api, microtorch, torch; print(public_api.left_out(microtorch, torch))"
+    return subprocess.check_output([sys.executable, "-c", code], cwd=Path(public_api.__file__).parent, text=True)
+
+
+@pytest.mark.parametrize("need", ["import torch.fx", "import torch\ntorch.sparse", "from torch import fft"])
+def test_a_package_that_needs_real_pytorch_is_named(tmp_path, need):
+    (tmp_path / "site-packages").mkdir()
+    (tmp_path / "site-packages" / "fancy.py").write_text(need)
+    printed = run(tmp_path, "import sys\nsys.path.append(sys.argv[1])\nimport fancy", tmp_path / "site-packages").stderr
+    assert printed.splitlines()[-1].startswith("The package fancy needs real PyTorch")
+
+
+@pytest.mark.parametrize("use", ["ours + theirs", "theirs * ours", "microtorch.exp(theirs)", "microtorch.sum(theirs)"])
+def test_a_tensor_of_real_pytorch_is_called_that(torch, use):
+    with pytest.raises(TypeError, match="tensor of real PyTorch"):
+        eval(use, {"microtorch": microtorch, "ours": microtorch.ones(1), "theirs": torch.ones(1)})
+
+
+def test_the_version_is_that_of_the_pytorch_that_is_followed(tmp_path, torch):
+    code = """import torch
+v = torch.__version__
+print(v.split("+")[0], v > "2.9", v >= (1, 13), v < "2.13.1", v > "2.13.0a0", v == "nightly", torch.version.cuda)"""
+    assert run(tmp_path, code).stdout == run(tmp_path, code, runner=()).stdout != ""
+
+
+PACKAGES = {
+    "safetensors": """from safetensors import safe_open, torch as st
+data = {"a": torch.randn(2, 3), "b": torch.arange(3), "c": torch.tensor(True), "h": torch.ones(2).half()}
+st.save_file(data, path)
+print(sorted(st.load_file(path).items()), sorted(st.load(st.save(data)).items()))
+st.save_model(model, path)
+print(st.load_model(model, path), safe_open(path, "pt").get_slice("0.weight")[:1])""",
+    "torchinfo": "import torchinfo\nprint(torchinfo.summary(model, (2, 1, 5, 5), verbose=0))",
+    "einops": """import einops
+from einops.layers.torch import Rearrange
+x = torch.randn(2, 3, 4)
+print(einops.reduce(x, "a b c -> a", "max"), einops.repeat(x, "a b c -> c (a b 2)"))
+print(Rearrange("a b c -> a (b c)")(x))""",
+}
+
+
+@pytest.mark.parametrize("package", PACKAGES)
+def test_a_package_works_under_the_runner(tmp_path, package, torch):
+    pytest.importorskip(package)
+    code = f"""import sys, torch
+from torch import nn
+torch.manual_seed(0)
+model, path = nn.Sequential(nn.Conv2d(1, 2, 3), nn.BatchNorm2d(2), nn.Flatten(), nn.Linear(18, 3)), sys.argv[1]
+{PACKAGES[package]}"""
+    ours, theirs = run(tmp_path, code, tmp_path / "a"), run(tmp_path, code, tmp_path / "b", runner=())
+    assert (ours.stderr, ours.stdout) == ("", theirs.stdout) and ours.stdout

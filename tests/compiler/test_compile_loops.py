@@ -100,7 +100,7 @@ def test_numpy_changes_a_batch_within_a_step(when, rows):
 
 
 def test_a_spent_graph_can_still_be_walked():
-    walk = "nodes = [loss.grad_fn]\nfor node in nodes: nodes += [one for one, _ in node.next_functions]\n"
+    walk = "nodes = [loss.grad_fn]\nfor node in nodes: nodes += [one for one, _ in node.next_functions if one]\n"
     seen = "log.append([(node.name(), node.variable) for node in nodes])"
     assert both_ways(training(f"{FORWARD}; loss.backward(); {UPDATE}\n{walk}{seen}", 8), script=True).paths
 

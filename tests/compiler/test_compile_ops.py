@@ -18,6 +18,7 @@ few = settings(max_examples=max(2, settings().max_examples // 6), phases=[Phase.
 # Their shapes depend on values or change in place, or they hand values to NumPy or Python.
 NOT_COMPILED = "nonzero unique bincount histogram masked_select packed counts device one_hot squeeze_".split()  # noqa: SIM905
 NOT_COMPILED += ["a[a >", "erf", "gelu", "GELU", "Transformer"]  # erf does in float64
+NOT_COMPILED += ["argwhere", "scatter_reduce"]
 
 
 def assert_replay_is_eager(step, tensors, label, **tolerances):

@@ -60,9 +60,12 @@ def test_values_dtypes_layouts_and_gradients_match_pytorch(row, device, torch, d
 # The ops that may make the host wait for the GPU, by their reason. No derivative may, but that of a transfer.
 WAITING = {
     "return a value": "allclose equal histogram Tensor.to",
-    "find the result's shape": "nonzero bincount unique masked_select repeat_interleave one_hot",
+    "find the result's shape": "nonzero argwhere bincount unique masked_select repeat_interleave one_hot",
     "check indices": """__getitem__ __setitem__ gather scatter scatter_ scatter_add scatter_add_ index_select index_add
-        index_add_ embedding Embedding nll_loss NLLLoss cross_entropy CrossEntropyLoss LSTM-packed""",
+        index_add_ embedding Embedding nll_loss NLLLoss cross_entropy CrossEntropyLoss LSTM-packed take
+        take_along_dim index_fill index_fill_ index_put index_put_ scatter_reduce scatter_reduce_ quantile""",
+    "report a failure": """inverse inv pinverse pinv svd svdvals matrix_rank matrix_power matrix_norm cholesky eigh
+        eigvalsh solve lstsq""",
     "check probabilities": "binary_cross_entropy BCELoss",
 }
 
@@ -90,6 +93,7 @@ def public_names():
         for name, value in vars(microtorch.nn).items()
         if isinstance(value, type) and getattr(value, "forward", None) not in (None, microtorch.nn.Module.forward)
     ]
+    layers.remove("DataParallel")  # which only calls its module
     not_ops = {"requires_grad_", "detach_", "clip_", "uniform_", "normal_", "bernoulli_", "exponential_", "random_"}
     in_place = [name for name in vars(microtorch.Tensor) if name[-1] == "_" and name[0] != "_" and name not in not_ops]
     return {

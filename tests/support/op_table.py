@@ -4,9 +4,10 @@ second order, and against PyTorch; it fails if something public has no row."""
 import math
 from unittest import mock
 
+import science_rows
 from table_tools import Row
 
-ROWS = []
+ROWS = [*science_rows.ROWS]
 F = "nn.functional."
 
 
@@ -262,6 +263,77 @@ in_place("squeeze_ unsqueeze_", lambda d: (x := d.x(), d.dim(x)))
 in_place("scatter_", lambda d: (*(a := along_dim(d, unique=True)), d.x(a[2].shape)))
 in_place("scatter_add_", lambda d: (*(a := along_dim(d)), d.x(a[2].shape)))
 in_place("index_add_", index_add_operands)
+in_place("expm1_ erf_ square_ sin_ cos_ atan_ sinh_ cosh_ trunc_ nan_to_num_", lambda d: d.x())
+in_place("log1p_ log2_ log10_ rsqrt_ reciprocal_ lgamma_ digamma_", lambda d: d.x(low=0.3))
+in_place("tan_ asin_ acos_", lambda d: d.x(low=-0.9, high=0.9))
+in_place("atan2_ true_divide_ remainder_ fmod_", lambda d: (x := d.x(), d.x(x.shape, low=0.5)))
+in_place("floor_divide_ eq_ ne_ lt_ le_ gt_ ge_", lambda d: (x := d.const(), d.const(x.shape, low=0.5)))
+in_place("logical_and_ logical_or_ logical_xor_", lambda d: (d.mask(s := d.shape()), d.mask(s)))
+in_place("bitwise_and_ bitwise_or_ bitwise_xor_", lambda d: (d.ints(s := d.shape(), -9, 9), d.ints(s, -9, 9)))
+in_place("logical_not_ bitwise_not_", lambda d: d.mask(d.shape()))
+in_place("clamp_min_ clamp_max_", lambda d: (d.x(), 0.25))
+in_place("cumsum_", lambda d: (x := d.x(), d.dim(x)))
+in_place("addmm_", lambda d: (d.x((2, 3)), d.x((2, 2)), d.x((2, 3))))
+in_place("baddbmm_", lambda d: (d.x((2, 1, 3)), d.x((2, 1, 2)), d.x((2, 2, 3))))
+
+# Built from the ops above
+
+
+def filling(d):
+    x = d.x(min_dims=1, min_side=1)
+    return x, (dim := d.dim(x)), d.ints((d.size(0),), 0, x.size(dim) - 1), d.one(0.5, d.x(()))
+
+
+def putting(d):
+    accumulate, x = d.flag(), d.x((3, 4))
+    rows = d.ints((3,), -3, 2) if accumulate else d.ints((1,), -3, 2)
+    return x, (rows, d.ints(rows.shape, 0, 3))[: d.int(1, 2)], d.x(d.one((), (1,))), accumulate
+
+
+def reducing(d):
+    x, dim, index = along_dim(d)
+    return x, dim, index, d.x(index.shape), d.one("sum", "mean", "prod", "amax", "amin"), {"include_self": d.flag()}
+
+
+def searching(d):
+    rows = d.one((), (2,))
+    return d.const((*rows, d.size(0, 6))).sort().values, d.const((*rows, 3)), {"right": d.flag()}
+
+
+def quantiles(d):
+    x = d.distinct(min_dims=1, min_side=1)
+    way = d.one("linear", "lower", "higher", "midpoint", "nearest")
+    return x, d.one(0.3, x.new_tensor([0, 0.4, 1])), d.maybe(d.dim(x)), d.flag(), {"interpolation": way}
+
+
+row("clamp_min clamp_max", lambda d: (d.x(), d.one(0.25, d.x(()))))
+row("fmod", lambda d: (d.x((s := d.shapes())[0]), d.x(s[1], low=0.5)))
+row("logaddexp", lambda d: d.xs())
+row("baddbmm", lambda d: (d.x(d.one((2, 1, 3), (3,))), d.x((2, 1, 2)), d.x((2, 2, 3)), {"beta": d.one(1, 0, 2)}))
+row("tensordot", lambda d: (d.x((2, 3, 2)), d.x((3, 2, 2)), d.one(0, 2, ([0, 1], [2, 0]))))
+row("diff", lambda d: (x := d.x(min_dims=1), d.int(0, 2), d.dim(x), d.maybe(d.x(x.shape))))
+row("ravel argwhere", lambda d: d.x())
+row("Tensor.unfold", lambda d: (x := d.x(min_dims=1, min_side=2), d.dim(x), d.size(1, 2), d.size(1, 2)))
+row("var_mean std_mean", lambda d: (x := d.distinct(min_dims=1, min_side=2), d.dim(x), {"keepdim": d.flag()}))
+row("nansum nanmean", lambda d: (x := d.x(min_side=1), d.dims(x), d.flag()))
+row("cdist", lambda d: (d.x((*d.one((), (2,)), 2, 3), high=-0.5), d.x((3, 3), low=0.5), d.one(2, 1, 3)))
+row("cdist", lambda d: (d.x((2, 2), high=-0.5), d.x((3, 2), low=0.5), 2, "use_mm_for_euclid_dist"), variant="product")
+row("searchsorted", searching)
+row("bucketize", lambda d: (d.const(), d.const((4,)).sort().values, {"right": d.flag()}))
+row("isin", lambda d: (*(d.ints(d.shape(), 0, 5).contiguous() for _ in range(2)), {"invert": d.flag()}))
+row("quantile", quantiles)
+row("take", lambda d: (d.x((2, 3)), d.ints(d.shape(), -6, 5)))
+row(
+    "take_along_dim",
+    lambda d: (d.distinct((d.one(1, 2), 3)), d.ints((2, d.size()), 0, 2).contiguous(), d.one(1, -1, None)),
+)
+row("index_fill", filling)
+row("index_put", putting)
+row("scatter_reduce", reducing)
+row("diag_embed", lambda d: (d.x(min_dims=1), d.int(-1, 1), *d.one((-2, -1), (1, 0))))
+in_place("index_fill_", filling)
+in_place("index_put_", putting)
+in_place("scatter_reduce_", reducing)
 
 # Activations and simple layers
 
@@ -560,4 +632,92 @@ layer(
     call=lambda lib, *a, **k: lib.nn.TransformerEncoder(
         lib.nn.TransformerEncoderLayer(*a, **k), 2, lib.nn.LayerNorm(4)
     ),
+)
+
+
+# Layers that are built from the ones above
+
+
+def resizing(d):
+    mode = d.one("nearest", "nearest-exact", "area", "linear", "bilinear", "bicubic")
+    x = d.x((1, 2, *[d.size(2, 4) for _ in range(1 if mode == "linear" else 2)]))
+    options = d.one({"size": d.size(1, 5)}, {"scale_factor": d.one(2, 0.6, 1.7)}) | {"mode": mode}
+    return x, options | ({"align_corners": d.flag()} if "linear" in mode or mode == "bicubic" else {})
+
+
+def decoding(d):
+    settings = {"dropout": d.one(0.0, 0.2), "activation": "gelu", "batch_first": d.flag(), "norm_first": d.flag()}
+    return settings, (d.x((2, 2, 4)), d.x((2, 2, 4)), {"tgt_mask": d.maybe(visible_first(d.mask((2, 2))))})
+
+
+def lazy(name):
+    """The layer after its first batch."""
+
+    def make(lib, shape, *settings):
+        (layer := getattr(lib.nn, name)(*settings).eval())(lib.rand(shape))
+        return layer.train()
+
+    return {"call": make}
+
+
+def images(d, dims=2):
+    return d.distinct((2, 4, *[2] * (dims - 1), 3))
+
+
+functional("hardtanh relu6 hardswish mish", lambda d: d.x(low=-7, high=7))
+layer("Hardtanh ReLU6 Hardswish Mish LogSigmoid", lambda d: ((), d.x(low=-7, high=7)))
+functional("prelu", lambda d: (d.x((2, 3, 2)), d.x((d.one(1, 3),))))
+layer("PReLU", lambda d: (d.one(1, 3), d.x((2, 3))))
+functional("glu", lambda d: (d.x((2, 4)), d.one(0, -1)))
+layer("GLU", lambda d: (d.one(0, -1), d.x((2, 4))))
+functional("kl_div", lambda d: (d.x((2, 3)), d.x((2, 3), low=0.2), {"reduction": d.one("batchmean", "sum", "none")}))
+layer(
+    "KLDivLoss", lambda d: (({"reduction": "batchmean", "log_target": d.flag()},), (d.x((2, 3)), d.x((2, 3), low=0.2)))
+)
+functional("cosine_similarity", lambda d: (d.x((2, 3), low=0.2), d.x((d.one(1, 2), 3), high=-0.2), d.one(0, 1)))
+layer("CosineSimilarity", lambda d: ((), (d.x((2, 3), low=0.2), d.x((2, 3), high=-0.2))))
+functional("group_norm", lambda d: (images(d, 1), d.one(1, 2), *(d.x((4,)) for _ in range(d.int(0, 2)))))
+layer("GroupNorm", lambda d: ((2, 4, {"affine": d.flag()}), images(d, 1)))
+functional("instance_norm", lambda d: (images(d, 1), {"weight": d.maybe(d.x((4,)))}))
+layer("InstanceNorm1d", lambda d: ((4, {"affine": d.flag(), "track_running_stats": d.flag()}), images(d, 1)))
+layer("InstanceNorm2d", lambda d: ((4, {"affine": d.flag()}), images(d)[0].detach().requires_grad_()))
+functional("rms_norm", lambda d: (d.x((2, 3), low=0.2), (3,), d.maybe(d.x((3,))), d.maybe(0.1)))
+layer("RMSNorm", lambda d: (3, d.x((2, 3), low=0.2)))
+functional("interpolate", resizing)
+functional(
+    "interpolate",
+    lambda d: (d.x((1, 1, 5, 3)), (2, 4), {"mode": d.one("bilinear", "bicubic"), "antialias": True}),
+    variant="antialias",
+)
+layer("Upsample", lambda d: (((a := resizing(d))[1],), a[0]))
+functional("avg_pool1d", lambda d: pooling(d, 1, "count_include_pad"))
+layer("AvgPool1d", lambda d: ((a := pooling(d, 1))[1:], a[0]))
+functional("adaptive_avg_pool1d", lambda d: (d.x((2, d.size(1, 5))), d.size(1, 4)))
+layer("AdaptiveAvgPool1d AdaptiveMaxPool1d", lambda d: (d.size(1, 4), d.distinct((2, d.size(1, 5)))))
+functional("adaptive_max_pool1d", lambda d: (d.distinct((2, d.size(1, 5))), d.size(1, 4), d.flag()))
+functional("adaptive_max_pool2d", lambda d: (d.distinct((1, 3, d.size(1, 5))), d.one(1, 2, (3, None)), d.flag()))
+layer("AdaptiveMaxPool2d", lambda d: (d.one(1, 2), d.distinct((1, 3, 4))))
+functional(
+    "conv_transpose1d", lambda d: (d.x((2, 2, 3)), d.x((2, 2, 3)), d.maybe(d.x((2,))), 2, d.int(0, 1), d.int(0, 1))
+)
+layer("ConvTranspose1d", lambda d: ((2, 1, 3, 2, d.int(0, 1), d.int(0, 1)), d.x((2, 3))))
+layer("ZeroPad1d ReflectionPad1d ReplicationPad1d", lambda d: ((d.one(1, (2, 0)),), d.x((1, 3))))
+layer("ZeroPad2d ReflectionPad2d ReplicationPad2d", lambda d: ((d.one(1, (2, 0, 1, 1)),), d.x((1, 2, 3))))
+layer("ConstantPad1d ConstantPad2d", lambda d: ((1, 0.5), d.x((1, 2, 3))))
+layer("LazyLinear", lambda d: (((1, 3), 2), d.x((2, 3))), **lazy("LazyLinear"))
+layer("LazyConv1d", lambda d: (((1, 2, 3), 2, 2), d.x((2, 3))), **lazy("LazyConv1d"))
+layer("LazyConv2d", lambda d: (((1, 2, 3, 3), 2, 2), d.x((2, 2, 3))), **lazy("LazyConv2d"))
+layer("LazyBatchNorm1d", lambda d: (((2, 4, 3),), images(d, 1)), **lazy("LazyBatchNorm1d"))
+layer("LazyBatchNorm2d", lambda d: (((2, 1, 2, 2),), d.distinct((2, 1, 2, 2))), **lazy("LazyBatchNorm2d"))
+layer("TransformerDecoderLayer", lambda d: ((4, 2, 2, (a := decoding(d))[0]), a[1]))
+layer(
+    "TransformerDecoder",
+    lambda d: ((4, 2, 2, (a := decoding(d))[0]), a[1]),
+    call=lambda lib, *a, **k: lib.nn.TransformerDecoder(lib.nn.TransformerDecoderLayer(*a, **k), 2),
+)
+layer("Transformer", lambda d: ((4, 2, 1, 1, 2, (a := decoding(d))[0]), a[1]))
+functional(
+    "scaled_dot_product_attention",
+    lambda d: (d.x((4, 2, 2)), d.x((2, 3, 2)), d.x((2, 3, 1)), {"enable_gqa": True}),
+    variant="grouped",
 )

@@ -30,22 +30,29 @@ TOLERANCE = {"float16": 2e-2, "float32": 1e-4, "float64": 1e-7}
 MAX_ELEMENTS = 20_000
 FAILURES = "wrong", "crash", "refused"
 LAYOUTS = {"gaps": lambda a: np.stack([a, np.ones_like(a)], -1)[..., 0], "column-major": lambda a: a.copy("F")}
-LEFT_OUT = "reduce=|'nuc'|add_bias_kv=True|add_zero_attn=True|proj_size=[1-9]|line_search_fn"
+LEFT_OUT = "reduce=|'nuc'|add_bias_kv=True|add_zero_attn=True|proj_size=[1-9]"
 KNOWN = [  # What docs/compatibility.md declares: a pattern for the entry, one for the --verbose line, and the reason.
     (r".*", r"refused: not offered: (complex|bfloat16|sparse)", "these tensors are left out"),
-    (r".*", r"(refused|class): .* out=", "out= is left out"),
     (r"(new_)?empty(_like)?", r"wrong: out values", "empty gives zeros"),
     (r"topk|median|(arg)?sort", r"wrong: (out|out\[1\]|grad) values(?!.*stable=True).*\[ties\]", "order of ties"),
     (r".*[pP]ool.*|nn.(RNN|GRU|LSTM).*", r"class: RuntimeError", "wrong dimensions or state raise RuntimeError"),
     (r"_*r?pow_*|norm|.*normalize", r"wrong: grad\S* values.*float16", "sums and products round otherwise"),
-    (r".*", r"refused: (not offered: \w+_format|not offered: channels_last|.* layout=)", "layouts are left out"),
-    (r"scatter|norm.nuc|nn.MultiheadAttention|nn.LSTM|LBFGS", rf"refused: .*({LEFT_OUT})", "arguments left out"),
+    (r".*", r"refused: not offered: channels_last_3d", "so is the layout for 3-d convolution"),
+    (r"scatter|norm.nuc|nn.MultiheadAttention|nn.LSTM", rf"refused: .*({LEFT_OUT})", "arguments left out"),
     (r"randn_like|bernoulli|.*dropout.*|.*l1_loss", r"refused: .*floating-point.*not (u?int|bool)", "they need floats"),
     (r"full(_like)?", r"refused: .*does not fit in uint8", "a negative number does not wrap round"),
     (r".*batch_norm.*", r"refused: .*not shape \[0\]", "it needs a dimension for the channels"),
     (r".*(mm|matmul_*|linear)", r"refused: .*of bool tensors", "a product of bools is refused even if it is empty"),
     (r".*\.elu", r"wrong: grad values .* instead of \[nan nan nan\]", "at nan, PyTorch's depends on the position"),
     (r".*attention", r"wrong: grad\S* values.*float16\[4, 4.*dropout_p=0.0", "PyTorch rounds its weights to float16"),
+    (r"logaddexp|.*mish", r"wrong: gradgrad.* instead of \[nan nan nan\]", "PyTorch's formula overflows there"),
+    (r".*(interpolate.bi.*|adaptive_avg_pool1d)", r"refused: .*floating-point.*not u?int", "they need floats"),
+    (r"unfold", r"wrong: shares memory.* gaps$", "of a NumPy array with gaps, it is a read-only copy"),
+    (r"(linalg\.)?(svd|eigh)", r"wrong: out\[[012]\] values", "a singular vector or eigenvector may have either sign"),
+    (r"cholesky_(solve|inverse)", r"wrong: grad\S* values \[0\. 0\. 0\.\]", "the triangle that is not read gets zero"),
+    (r"digamma", r"wrong: grad", "at and near its poles"),
+    (r"linalg\.(vector_)?norm.*", r"wrong: grad.*(float16|instead of \[ *nan)", "PyTorch overflows or gives nan"),
+    (r"linalg\..*", r"refused: .*not torch.float16", "even an empty float16 matrix is not factorised"),
     (r"LBFGS", r"wrong: step.* values.*float32 ", "rounding adds up over its inner steps; float64 is checked"),
 ]
 CALLS = {  # Entries whose samples are not laid out like the arguments of the function that they are named after.
@@ -89,7 +96,7 @@ def convert(lib, value, layout=None):
         return lib.from_numpy(array).requires_grad_(value.requires_grad)
     if isinstance(value, (torch.dtype, torch.memory_format, torch.layout, complex)) and lib is not torch:
         name = "complex" if isinstance(value, complex) else str(value).removeprefix("torch.")
-        if not hasattr(lib, name) and name != "strided":
+        if not hasattr(lib, name) or isinstance(getattr(lib, name), microtorch.arrays.dtypes.Absent):
             raise NotImplementedError(f"not offered: {name}")
         return getattr(lib, name, value)
     if isinstance(value, torch.device):

@@ -4,13 +4,14 @@ import ast
 import functools
 import importlib
 import inspect
+import pkgutil
 import textwrap
 from pathlib import Path
 
 from paths import ROOT
 
 NAMESPACES = """nn nn.functional nn.init nn.utils nn.utils.rnn optim optim.lr_scheduler autograd autograd.functional
-nn.parallel utils.data distributed distributions cuda accelerator backends.mps serialization testing"""
+nn.parallel utils.data distributed distributions cuda accelerator backends.mps serialization testing linalg func amp"""
 
 
 def namespaces(library):
@@ -65,7 +66,7 @@ def pytorch_overloads(torch, owner, name, function):
     """Each way that PyTorch's callable may be called; an empty list if PyTorch does not say."""
     stubs = _stubs(torch)
     if inspect.isbuiltin(function) or inspect.ismethoddescriptor(function):
-        return stubs.get((owner, name)) or stubs.get(("", name), [])
+        return stubs.get((owner, name)) or ([] if owner == "linalg" else stubs.get(("", name), []))
     if "if_false" in (closure := inspect.getclosurevars(function).nonlocals if inspect.isfunction(function) else {}):
         function = closure["if_false"]  # PyTorch picks between two functions by `return_indices`
     try:
@@ -89,7 +90,24 @@ def listing(library):
     return "".join(f"\n{textwrap.fill(paragraph, 120, break_long_words=False)}\n" for paragraph in paragraphs)
 
 
+LEFT_OUT = ROOT / "microtorch" / "compat" / "left_out.txt"
+
+
+def left_out(library, torch):
+    """PyTorch's public names that `library` lacks, which tell a missing name from a misspelt one."""
+    ours, theirs = (namespaces(one) | {"nn.Module": one.nn.Module} for one in (library, torch))
+    entries = []
+    for owner, space in theirs.items():
+        names = {*dir(space), *(one.name for one in pkgutil.iter_modules(getattr(space, "__path__", [])))}
+        missing = sorted(name for name in names - set(dir(ours[owner])) if not name.startswith("_"))
+        entries.append(textwrap.fill(" ".join([f"torch.{owner}".rstrip("."), *missing]), 120, break_long_words=False))
+    return "\n\n".join(entries) + "\n"
+
+
 if __name__ == "__main__":
+    import torch
+
     import microtorch
 
+    LEFT_OUT.write_text(left_out(microtorch, torch))
     PAGE.write_text(PAGE.read_text().partition(MARK)[0] + MARK + listing(microtorch))

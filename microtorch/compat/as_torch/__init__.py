@@ -12,27 +12,33 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from microtorch.compat.unsupported import ADVICE
+import microtorch
+from microtorch.compat import unsupported, version
+
+_OURS = {"torch": "microtorch", "torchvision": "microtorch.vision"}
 
 
 class TorchAlias(importlib.abc.MetaPathFinder, importlib.abc.Loader):
-    """Answers `import torch.x` with the module `microtorch.x`."""
+    """Answers `import torch.x` with the module `microtorch.x`, and `torchvision.x` with `microtorch.vision.x`."""
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
-        return importlib.util.spec_from_loader(name, self) if name.partition(".")[0] == "torch" else None
+        return importlib.util.spec_from_loader(name, self) if name.partition(".")[0] in _OURS else None
 
     def exec_module(self, module: ModuleType) -> None:
-        name = module.__name__
+        package, dot, rest = module.__name__.partition(".")
         try:
-            sys.modules[name] = importlib.import_module("micro" + name)
+            sys.modules[module.__name__] = importlib.import_module(ours := _OURS[package] + dot + rest)
         except ModuleNotFoundError as error:
-            if error.name != "micro" + name:
+            if error.name != ours:
                 raise
-            raise ModuleNotFoundError(f"{name} is not offered. {ADVICE}", name=name) from None
+            owner, _, last = ours.rpartition(".")
+            problem = unsupported.about(owner, last, dir(sys.modules[owner]))
+            raise ModuleNotFoundError(problem, name=module.__name__) from None
 
 
 def in_this_process() -> None:
     sys.meta_path.insert(0, TorchAlias())
+    microtorch.__version__ = version.TorchVersion(version.__version__)
 
 
 def in_child_processes() -> None:

@@ -88,8 +88,8 @@ class Deferred(Tensor):
     def numel(self) -> builtins.int:
         return math.prod(self._mt_slot.shape)
 
-    def is_contiguous(self) -> builtins.bool:
-        return self._mt_slot.is_contiguous
+    def is_contiguous(self, memory_format: Any = None) -> builtins.bool:
+        return self._mt_slot.is_contiguous if memory_format is None else super().is_contiguous(memory_format)
 
     def is_floating_point(self) -> builtins.bool:
         return self._mt_slot.dtype.is_floating_point

@@ -18,7 +18,7 @@ from typing import Any
 
 import numpy as np
 
-from microtorch.arrays import dtypes, pending
+from microtorch.arrays import devices, dtypes, pending
 from microtorch.compiler.capture import learning, policy, replay, training
 from microtorch.compiler.capture.deferred import Deferred, Failed
 from microtorch.compiler.capture.operands import Inputs
@@ -358,7 +358,9 @@ class Session:
 
     def begin(self) -> Place | None:
         """Start a path at a root, unless this session should not be following the program now."""
-        if not self.is_following() or _EVERY_THREAD.interceptor is not None:  # that is detect_anomaly's
+        if (
+            devices.default is not devices.CPU or not self.is_following() or _EVERY_THREAD.interceptor is not None
+        ):  # that is detect_anomaly's
             return None
         if self.place_count > _MOST_PLACES:
             self.roots, self.place_count = {}, 0

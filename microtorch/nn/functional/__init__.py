@@ -11,5 +11,6 @@ from microtorch.nn.functional.noise import *
 from microtorch.nn.functional.normalization import *
 from microtorch.nn.functional.padding import *
 from microtorch.nn.functional.pooling import *
+from microtorch.nn.functional.resizing import *
 
 _unsupported.explain_missing_names(__name__)

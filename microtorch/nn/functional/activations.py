@@ -21,6 +21,7 @@ from microtorch.tensors import Tensor
 
 __all__ = [
     "relu", "leaky_relu", "elu", "gelu", "silu", "softplus", "logsigmoid", "sigmoid", "tanh", "softmax", "log_softmax",
+    "hardtanh", "relu6", "prelu", "hardswish", "mish", "glu",
 ]  # fmt: skip
 
 
@@ -171,3 +172,56 @@ def _class_dim(input: Tensor) -> int:
     dim = 0 if input.ndim in (0, 1, 3) else 1
     warnings.warn(f"softmax was given no dim, and guesses {dim=} for shape {list(input.shape)}: pass dim", stacklevel=4)
     return dim
+
+
+@op(input=lambda grad, input, low, high: zero_unless(grad, (input > low) & (input < high)))
+def _hardtanh(input: Array, low: float, high: float) -> Array:
+    return ops.clamp(input, low, high)
+
+
+def hardtanh(input: Tensor, min_val: float = -1.0, max_val: float = 1.0, inplace: bool = False) -> Tensor:
+    """`input`, held between `min_val` and `max_val`."""
+    if min_val > max_val:
+        raise ValueError(f"hardtanh needs min_val <= max_val, not {min_val} and {max_val}")
+    dtypes.refuse_bool("hardtanh", input)
+    kind = float if input.is_floating_point() else int
+    return _maybe_in_place(inplace, _hardtanh, input, kind(min_val), kind(max_val))
+
+
+def relu6(input: Tensor, inplace: bool = False) -> Tensor:
+    """`input`, held between 0 and 6."""
+    return hardtanh(input, 0, 6, inplace)
+
+
+@composite
+def prelu(input: Tensor, weight: Tensor) -> Tensor:
+    """`leaky_relu`, with a slope for each channel, or one for all, that can be learned."""
+    channels = input.size(1) if input.ndim > 1 else 1
+    if weight.ndim > 1 or weight.numel() not in (1, channels):
+        raise RuntimeError(f"prelu needs 1 or {channels} slopes, not shape {list(weight.shape)}")
+    dtypes.require_same("prelu", input, weight)
+    dtypes.require_floating("prelu", input, NotImplementedError)
+    return ops.where(input > 0, input, input * weight.reshape([-1, *[1] * (input.ndim - 2)][: input.ndim]))
+
+
+@composite
+def hardswish(input: Tensor, inplace: bool = False) -> Tensor:
+    """`input * relu6(input + 3) / 6`."""
+    dtypes.require_floating("hardswish", input, NotImplementedError)
+    return _maybe_in_place(inplace, lambda x: x * relu6(x + 3) / 6, input)
+
+
+@composite
+def mish(input: Tensor, inplace: bool = False) -> Tensor:
+    """`input * tanh(softplus(input))`."""
+    return _maybe_in_place(inplace, lambda x: x * softplus(x).tanh(), input)
+
+
+@composite
+def glu(input: Tensor, dim: int = -1) -> Tensor:
+    """The first half along `dim`, times the sigmoid of the second."""
+    if not input.ndim or input.size(dim) % 2:
+        raise RuntimeError(f"glu needs an even size along dimension {dim}, not shape {list(input.shape)}")
+    dtypes.require_floating("glu", input, NotImplementedError)
+    half = input.size(dim) // 2
+    return input.narrow(dim, 0, half) * input.narrow(dim, half, half).sigmoid()

@@ -35,12 +35,17 @@ def scaled_dot_product_attention(
     is_causal: bool = False,
     *,
     scale: float | None = None,
+    enable_gqa: bool = False,
 ) -> Tensor:
     """`softmax(query @ key.mT * scale + attn_mask) @ value`. A boolean mask is True where attention is allowed."""
     if min(query.ndim, key.ndim, value.ndim) < 2:
         raise RuntimeError(
             f"attention needs [..., length, width], not {[list(one.shape) for one in (query, key, value)]}"
         )
+    if enable_gqa:  # each head of the keys and values serves a group of the query's
+        if query.size(-3) % key.size(-3) or query.size(-3) % value.size(-3):
+            raise RuntimeError(f"enable_gqa: the heads of the key and value must divide the query's {query.size(-3)}")
+        key, value = (one.repeat_interleave(query.size(-3) // one.size(-3), -3) for one in (key, value))
     if attn_mask is not None and attn_mask.dtype is dtypes.boolean:
         attn_mask = additive(~attn_mask, query)
     output = attend(query, key, value, attn_mask, dropout_p, is_causal, scale)

@@ -11,10 +11,11 @@ from microtorch.extensions.events import event
 from microtorch.extensions.views import not_a_view
 from microtorch.nn.functional.padding import pad
 from microtorch.ops.conversion import in_float32
+from microtorch.ops.layouts import channels_last
 from microtorch.ops.reductions import sum_over
 from microtorch.tensors import Tensor
 
-__all__ = ["conv1d", "conv2d", "conv_transpose2d"]
+__all__ = ["conv1d", "conv2d", "conv_transpose2d", "conv_transpose1d"]
 
 Sizes = int | Sequence[int]
 
@@ -102,6 +103,25 @@ def convolve(
 
 
 @event
+def conv_transpose1d(
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: Sizes = 1,
+    padding: Sizes = 0,
+    output_padding: Sizes = 0,
+    groups: int = 1,
+    dilation: Sizes = 1,
+) -> Tensor:
+    """Run `conv1d` backwards: each input element stamps filters [in, out / groups, width] on the output."""
+    _check("conv_transpose1d", 1, input, weight, bias, groups, transposed=True)
+    strides, dilations = (1, *each(1, stride, "stride")), (1, *each(1, dilation, "dilation"))
+    before, extra = (0, *each(1, padding, "padding", 0)), (0, *each(1, output_padding, "output_padding", 0))
+    row = conv_transpose2d(input.unsqueeze(-2), weight.unsqueeze(-2), bias, strides, before, extra, groups, dilations)
+    return not_a_view(row.squeeze(-2))
+
+
+@event
 def conv_transpose2d(
     input: Tensor,
     weight: Tensor,
@@ -143,7 +163,7 @@ def laid_out_like(images: Tensor, result: Tensor) -> Tensor:
         return result
     if array.strides[2] < array.strides[3] or array.strides[0] < array.strides[2]:  # PyTorch looks even at sizes of 1
         return result
-    return not_a_view(result.permute(0, 2, 3, 1).contiguous().permute(0, 3, 1, 2))
+    return result.contiguous(channels_last)
 
 
 def each(dims: int, given: Sizes, name: str, least: int = 1) -> Shape:

@@ -12,13 +12,14 @@ from microtorch.arrays.array_mode import as_array
 from microtorch.extensions.declaring import array_of, op
 from microtorch.extensions.grad_mode import is_grad_enabled
 from microtorch.nn.functional.activations import logsigmoid
-from microtorch.ops import clamp, log, log1p, sigmoid
+from microtorch.ops import broadcast_tensors, clamp, log, log1p, sigmoid
 from microtorch.ops.conversion import in_float32
 from microtorch.ops.reductions import mean_over, sum_over
 from microtorch.tensors import Tensor
 
 __all__ = [
     "mse_loss", "l1_loss", "smooth_l1_loss", "huber_loss", "binary_cross_entropy", "binary_cross_entropy_with_logits",
+    "kl_div", "cosine_similarity",
 ]  # fmt: skip
 
 
@@ -251,3 +252,34 @@ def _check_binary(name: str, input: Tensor, target: Tensor, *weights: Tensor | N
         require_constant(name, weight)
         if not shapes.stretches_to(weight.shape, input.shape):
             raise RuntimeError(f"{name}: a weight of shape {list(weight.shape)} does not fit input {list(input.shape)}")
+
+
+@in_float32
+def kl_div(
+    input: Tensor,
+    target: Tensor,
+    size_average: bool | None = None,
+    reduce: bool | None = None,
+    reduction: str = "mean",
+    log_target: bool = False,
+) -> Tensor:
+    """`target * (log(target) - input)`, for log-probabilities `input`. "batchmean" gives the divergence itself."""
+    require_tensors("kl_div", input, target)
+    by_batch = reduction == "batchmean" and size_average is reduce is None
+    reduction = chosen_reduction(size_average, reduce, "sum" if reduction == "batchmean" else reduction)
+    for operand in (input, target):
+        dtypes.require_floating("kl_div", operand)
+    shares, logs = (target.exp(), target) if log_target else (target, log(target + (target == 0)))
+    losses = shares * (logs - input)
+    return reduced(losses, reduction) / len(input) if by_batch and input.ndim else reduced(losses, reduction)
+
+
+@in_float32
+def cosine_similarity(x1: Tensor, x2: Tensor, dim: int = 1, eps: float = 1e-8) -> Tensor:
+    """The cosine of the angle between vectors that run along `dim`."""
+    require_tensors("cosine_similarity", x1, x2)
+    units = []
+    for one in broadcast_tensors(x1, x2):
+        length = one.norm(2, dim, True)
+        units.append(one / (length + (length.clamp(min=eps) - length).detach()))  # the floor is hidden from autograd
+    return (units[0] * units[1]).sum(dim)

@@ -6,6 +6,7 @@ whatever would only shift or stretch x is taken out.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 from microtorch.arrays import Array, Shape, devices, dtypes, kernels, pieces, shapes
@@ -15,11 +16,12 @@ from microtorch.extensions.inplace import edit
 from microtorch.extensions.joint import Backward, joint
 from microtorch.nn.functional.convolution import laid_out_like
 from microtorch.ops import abs, rsqrt
+from microtorch.ops.conversion import in_float32
 from microtorch.ops.reductions import kept_dot, kept_sum
 from microtorch.ops.statistics import centred
 from microtorch.tensors import Tensor
 
-__all__ = ["layer_norm", "batch_norm", "normalize"]
+__all__ = ["layer_norm", "batch_norm", "normalize", "group_norm", "instance_norm", "rms_norm"]
 
 
 def _affine(z: Array, weight: Array, bias: Array) -> Array:
@@ -193,3 +195,63 @@ def _check(name: str, input: Tensor, shape: Shape, *others: Tensor | None) -> No
             raise dtypes.mismatch(name, array, other._array)
         if type(other._array) is not type(array):
             raise devices.mismatch(name)
+
+
+@composite
+@in_float32
+def group_norm(
+    input: Tensor, num_groups: int, weight: Tensor | None = None, bias: Tensor | None = None, eps: float = 1e-5
+) -> Tensor:
+    """Standardise each sample over each group of its channels; then scale and shift each channel."""
+    if input.ndim < 2 or num_groups < 1 or input.size(1) % num_groups:
+        raise RuntimeError(
+            f"group_norm needs [batch, channels, ...] in {num_groups} equal groups, not {list(input.shape)}"
+        )
+    _check("group_norm", input, tuple(input.shape[1:2]), weight, bias)
+    groups = input.reshape(len(input), num_groups, math.prod(input.shape[1:]) // num_groups)
+    z = _layer_norm(groups.contiguous(), None, None, (2,), eps).reshape(input.shape)
+    return laid_out_like(input, _affine(z, _by_channel(input, weight), _by_channel(input, bias)))
+
+
+@composite
+def instance_norm(
+    input: Tensor,
+    running_mean: Tensor | None = None,
+    running_var: Tensor | None = None,
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    use_input_stats: bool = True,
+    momentum: float = 0.1,
+    eps: float = 1e-5,
+) -> Tensor:
+    """Standardise each channel of each sample; or without `use_input_stats`, by the running statistics."""
+    if not use_input_stats:
+        return batch_norm(input, running_mean, running_var, weight, bias, False, momentum, eps)
+    if math.prod(input.shape[2:]) == 1:
+        raise ValueError(
+            f"instance norm needs more than 1 value in a channel to train, but got shape {list(input.shape)}"
+        )
+    _check("instance_norm", input, tuple(input.shape[1:2]), running_mean, running_var)
+    result = group_norm(input.contiguous(), input.size(1), weight, bias, eps)
+    for running, statistic in ((running_mean, Tensor.mean), (running_var, Tensor.var)):
+        if running is not None:
+            batch = statistic(input.detach().flatten(2), 2).mean(0)
+            array_mode().run(_follow, running, batch._array, momentum, momentum)
+    return result
+
+
+@composite
+@in_float32
+def rms_norm(
+    input: Tensor, normalized_shape: Sequence[int], weight: Tensor | None = None, eps: float | None = None
+) -> Tensor:
+    """Divide each sample by the root of its mean square over its last dimensions, `normalized_shape`; then scale."""
+    shape = shapes.ints([normalized_shape])
+    if not shape or input.shape[-len(shape) :] != shape or (weight is not None and weight.shape != shape):
+        raise RuntimeError(
+            f"rms_norm over {list(shape)} needs an input that ends so, and such a weight: not {list(input.shape)}"
+        )
+    dtypes.require_floating("rms_norm", input, NotImplementedError)
+    mean_square = (input * input).mean(tuple(range(-len(shape), 0)), True)
+    z = input * rsqrt(mean_square + (dtypes.finfo(input.dtype).eps if eps is None else eps))
+    return z if weight is None else (z * weight).to(input.dtype)

@@ -10,19 +10,24 @@ from typing import Any
 
 import numpy as np
 
-from microtorch.arrays import Array, dtypes, pooling
+from microtorch.arrays import Array, dtypes, pooling, shapes
 from microtorch.arrays.windows import Windows
 from microtorch.engine.tensor import wrap
 from microtorch.extensions.declaring import array_of, composite, op
 from microtorch.extensions.joint import Backward, joint
+from microtorch.extensions.views import not_a_view
 from microtorch.nn.functional.convolution import Sizes, conv2d, each, fitting, laid_out_like
 from microtorch.nn.functional.padding import pad
 from microtorch.ops import div, outer, stack
 from microtorch.ops.conversion import in_float32
+from microtorch.ops.gathering import take_along
 from microtorch.tensors import Tensor
 from microtorch.tensors.creation import tensor
 
-__all__ = ["max_pool1d", "max_pool2d", "avg_pool2d", "adaptive_avg_pool2d"]
+__all__ = [
+    "max_pool1d", "max_pool2d", "avg_pool2d", "adaptive_avg_pool2d", "avg_pool1d", "adaptive_avg_pool1d",
+    "adaptive_max_pool1d", "adaptive_max_pool2d",
+]  # fmt: skip
 
 
 @composite
@@ -128,23 +133,82 @@ def _tile_sums(input: Tensor, counts: Sequence[int]) -> Tensor:
 
 
 @composite
-@in_float32
+def avg_pool1d(
+    input: Tensor,
+    kernel_size: Sizes,
+    stride: Sizes | None = (),
+    padding: Sizes = 0,
+    ceil_mode: bool = False,
+    count_include_pad: bool = True,
+) -> Tensor:
+    """The mean of each window along the last dimension."""
+    layout = _layout("avg_pool1d", 1, input, kernel_size, stride, padding, 1, ceil_mode)
+    settings = (1, *layout.kernel), (1, *layout.stride), (0, *layout.before), ceil_mode, count_include_pad
+    return not_a_view(avg_pool2d(input.unsqueeze(-2), *settings).squeeze(-2))
+
+
+@composite
+def adaptive_avg_pool1d(input: Tensor, output_size: int | Sequence[int]) -> Tensor:
+    """Means over windows chosen to give `output_size`."""
+    return adaptive_means(input, _counts("adaptive_avg_pool1d", 1, input, output_size))
+
+
+@composite
 def adaptive_avg_pool2d(input: Tensor, output_size: int | Sequence[int | None]) -> Tensor:
     """Means over windows chosen to give `output_size`. None keeps a dimension as it is."""
-    wanted = (output_size, output_size) if isinstance(output_size, int) else tuple(output_size)
-    if input.ndim not in (3, 4) or len(wanted) != 2 or 0 in input.shape[-2:] or any((n or 0) < 0 for n in wanted):
-        raise RuntimeError(f"adaptive_avg_pool2d cannot pool shape {list(input.shape)} to {output_size}")
-    if wanted == (1, 1):
-        return input.mean((-2, -1), True)
-    for dim, count in ((-1, wanted[1]), (-2, wanted[0])):
-        size = input.size(dim)
-        count = size if count is None else count
+    return adaptive_means(input, _counts("adaptive_avg_pool2d", 2, input, output_size))
+
+
+@in_float32
+def adaptive_means(input: Tensor, counts: Sequence[int]) -> Tensor:
+    """Means over windows that cut the last dimensions into `counts`."""
+    if set(counts) == {1}:
+        return input.mean(tuple(range(-len(counts), 0)), True)
+    for dim in range(-1, -1 - len(counts), -1):
+        size, count = input.size(dim), counts[dim]
         if count == 0 or size % count == 0:
             input = input.narrow(dim, 0, size if count else 0).unflatten(dim, (count, size // (count or 1))).mean(dim)
         else:
-            spans = [(at * size // count, -(-(at + 1) * size // count)) for at in range(count)]
-            input = stack([input.narrow(dim, start, end - start).mean(dim) for start, end in spans], dim)
+            input = stack([input.narrow(dim, start, end - start).mean(dim) for start, end in _spans(size, count)], dim)
     return input
+
+
+@composite
+def adaptive_max_pool1d(input: Tensor, output_size: int | Sequence[int], return_indices: bool = False) -> Any:
+    """The largest element of each of the windows that give `output_size`."""
+    return _adaptive_maxima(input, _counts("adaptive_max_pool1d", 1, input, output_size), return_indices)
+
+
+@composite
+def adaptive_max_pool2d(input: Tensor, output_size: int | Sequence[int | None], return_indices: bool = False) -> Any:
+    """The largest element of each of the windows that give `output_size`. None keeps a dimension as it is."""
+    return _adaptive_maxima(input, _counts("adaptive_max_pool2d", 2, input, output_size), return_indices)
+
+
+def _adaptive_maxima(input: Tensor, counts: Sequence[int], return_indices: bool) -> Any:
+    dtypes.require_floating("adaptive max pooling", input, NotImplementedError)
+    places, step = None, 1
+    for dim in range(-1, -1 - len(counts), -1):
+        # All windows are made as long as the longest, by repeating their last element.
+        spans = np.array(_spans(input.size(dim), counts[dim]), np.int64).reshape(-1, 2)
+        cells = np.minimum(spans[:, :1] + np.arange(np.diff(spans).max(initial=1)), spans[:, 1:] - 1)
+        size, (input, taps) = input.size(dim), input[shapes.along(input.ndim + dim, cells)].max(dim)
+        if return_indices:
+            own = taps + taps.new_tensor(spans[:, 0]).reshape(-1, *[1] * (-1 - dim))
+            places, step = own if places is None else own * step + take_along(places, own.ndim + dim, own), step * size
+    return (input, places) if return_indices else input
+
+
+def _spans(size: int, count: int) -> list[tuple[int, int]]:
+    return [(at * size // count, -(-(at + 1) * size // count)) for at in range(count)]
+
+
+def _counts(name: str, dims: int, input: Tensor, output_size: Any) -> list[int]:
+    wanted = (output_size,) * dims if isinstance(output_size, int) else tuple(output_size)
+    space = input.shape[-dims:]
+    if input.ndim - dims not in (1, 2) or len(wanted) != dims or 0 in space or any((n or 0) < 0 for n in wanted):
+        raise RuntimeError(f"{name} cannot pool shape {list(input.shape)} to {output_size}")
+    return [size if count is None else count for size, count in zip(space, wanted)]
 
 
 def _layout(

@@ -16,7 +16,7 @@ from microtorch.nn.parameter import Parameter
 from microtorch.tensors import Tensor
 from microtorch.tensors.creation import DType, empty
 
-__all__ = ["Conv1d", "Conv2d", "ConvTranspose2d"]
+__all__ = ["Conv1d", "Conv2d", "ConvTranspose2d", "ConvTranspose1d"]
 
 
 class _Conv(Module):
@@ -102,10 +102,8 @@ class Conv2d(_Conv):
     _mt_dims = 2
 
 
-class ConvTranspose2d(_Conv):
-    """`Conv2d` run backwards, which makes an image larger."""
-
-    _mt_dims, transposed = 2, True
+class _ConvTranspose(_Conv):
+    transposed = True
     _mt_ignored_hooks: ClassVar = {"_output_padding": "forward"}
 
     def __init__(
@@ -126,16 +124,27 @@ class ConvTranspose2d(_Conv):
         super().__init__(
             in_channels, out_channels, kernel_size, stride, padding, dilation, groups, bias, padding_mode, device, dtype
         )
-        self.output_padding = each(2, output_padding, "output_padding", 0)
+        self.output_padding = each(self._mt_dims, output_padding, "output_padding", 0)
 
     def forward(self, input: Tensor, output_size: Sequence[int] | None = None) -> Tensor:
         extra = self.output_padding
         if output_size is not None:
-            fields = zip(input.shape[-2:], self.kernel_size, self.stride, self.padding, self.dilation)
+            fields = zip(input.shape[-self._mt_dims :], self.kernel_size, self.stride, self.padding, self.dilation)
             least = [(size - 1) * step - 2 * cut + gap * (kernel - 1) + 1 for size, kernel, step, cut, gap in fields]
-            extra = tuple(wanted - size for wanted, size in zip(output_size[-2:], least))
+            extra = tuple(wanted - size for wanted, size in zip(output_size[-self._mt_dims :], least))
             if not all(0 <= more < step for more, step in zip(extra, self.stride)):
                 raise ValueError(f"output_size {list(output_size)} must be {least}, or less than a stride more")
-        return F.conv_transpose2d(
-            input, self.weight, self.bias, self.stride, self.padding, extra, self.groups, self.dilation
-        )
+        function = F.conv_transpose1d if self._mt_dims == 1 else F.conv_transpose2d
+        return function(input, self.weight, self.bias, self.stride, self.padding, extra, self.groups, self.dilation)
+
+
+class ConvTranspose1d(_ConvTranspose):
+    """`Conv1d` run backwards, which makes a signal longer."""
+
+    _mt_dims = 1
+
+
+class ConvTranspose2d(_ConvTranspose):
+    """`Conv2d` run backwards, which makes an image larger."""
+
+    _mt_dims = 2

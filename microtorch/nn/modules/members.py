@@ -119,6 +119,15 @@ class Members(MutableMapping[str, Any]):
     def __iter__(self) -> Iterator[str]:
         return iter(list(self.table))
 
+    def __reversed__(self) -> Iterator[str]:
+        return reversed(list(self.table))
+
+    def items(self) -> Any:
+        return dict(self.table).items()  # which, unlike a Mapping's, can be reversed
+
+    def values(self) -> Any:
+        return dict(self.table).values()
+
     def __len__(self) -> int:
         return len(self.table)
 

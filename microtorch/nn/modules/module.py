@@ -37,6 +37,8 @@ class Module:
     _parameters, _buffers, _modules = members.View("parameter"), members.View("buffer"), members.View("module")
     _forward_pre_hooks: dict[int, Callable[..., Any]]
     _forward_hooks: dict[int, Callable[..., Any]]
+    _backward_hooks: Mapping[int, Callable[..., Any]] = {}  # a module gets its own with its first hook
+    _backward_pre_hooks: Mapping[int, Callable[..., Any]] = {}
     _mt_intercepts_calls = _mt_intercepts_members = _mt_lists_children = False  # which quick ways a subclass rules out
     _mt_ignored_hooks: ClassVar[dict[str, str]] = {}
 
@@ -69,11 +71,15 @@ class Module:
         for hook in list(self._forward_pre_hooks.values()):
             if (replaced := hook(self, args)) is not None:
                 args = replaced if isinstance(replaced, tuple) else (replaced,)
+        if watching := self._backward_hooks or self._backward_pre_hooks:
+            from microtorch.nn.modules.backward_hooks import Call
+
+            args = (call := Call(self, args)).args
         output = self.forward(*args, **kwargs)
         for hook in list(self._forward_hooks.values()):
             if (replaced := hook(self, args, output)) is not None:
                 output = replaced
-        return output
+        return call.finish(output) if watching else output
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         """Compute the output. Call the module itself rather than this, so that hooks run."""
@@ -197,6 +203,27 @@ class Module:
         """This module and every module below it."""
         return (module for _, module in self.named_modules())
 
+    def get_submodule(self, target: str) -> Module:
+        """The module at a dotted name; for "", this one."""
+        return self._mt_find(target, Module) if target else self
+
+    def get_parameter(self, target: str) -> Parameter:
+        """The parameter at a dotted name."""
+        return self._mt_find(target, Parameter)
+
+    def get_buffer(self, target: str) -> Tensor:
+        """The buffer at a dotted name."""
+        path, _, name = target.rpartition(".")
+        if name not in self.get_submodule(path)._buffers:
+            raise AttributeError(f"{self._get_name()} has no buffer {target!r}")
+        return getattr(self.get_submodule(path), name)
+
+    def _mt_find(self, target: str, kind: Any) -> Any:
+        path, _, name = target.rpartition(".")
+        if not isinstance(found := getattr(self.get_submodule(path), name, None), kind):
+            raise AttributeError(f"{self._get_name()} has no {kind.__name__} at {target!r}")
+        return found
+
     def apply(self, fn: Callable[[Module], Any]) -> Self:
         """Call `fn` on every module, children first."""
         for child in self.children():
@@ -239,6 +266,18 @@ class Module:
         """Call `hook(module, args, output)` after each call. It may return another output."""
         return RemovableHandle(self._forward_hooks, hook)
 
+    def register_full_backward_hook(self, hook: Callable[..., Any]) -> RemovableHandle:
+        """Call `hook(module, grad_input, grad_output)` in each backward pass. It may return another `grad_input`."""
+        self._mt_intercepts_calls = True
+        return RemovableHandle(vars(self).setdefault("_backward_hooks", {}), hook)
+
+    def register_full_backward_pre_hook(self, hook: Callable[..., Any]) -> RemovableHandle:
+        """Call `hook(module, grad_output)` before the module's backward pass. It may return another `grad_output`."""
+        self._mt_intercepts_calls = True
+        return RemovableHandle(vars(self).setdefault("_backward_pre_hooks", {}), hook)
+
+    register_backward_hook = register_full_backward_hook
+
     # Saving and moving
 
     def state_dict(self, destination: Any = None, prefix: str = "", keep_vars: bool = False) -> dict[str, Any]:
@@ -260,9 +299,11 @@ class Module:
         if overrides(self, "get_extra_state"):
             destination[prefix + state.EXTRA] = self.get_extra_state()
 
-    def load_state_dict(self, state_dict: Mapping[str, Any], strict: bool = True) -> state.IncompatibleKeys:
-        """Copy values into the parameters and buffers. If any is refused, nothing changes."""
-        return state.load(self, state_dict, strict)
+    def load_state_dict(
+        self, state_dict: Mapping[str, Any], strict: bool = True, assign: bool = False
+    ) -> state.IncompatibleKeys:
+        """Copy values into the parameters and buffers, or `assign` the tensors. If any is refused, nothing changes."""
+        return state.load(self, state_dict, strict, assign)
 
     def _load_from_state_dict(
         self,
@@ -275,7 +316,9 @@ class Module:
         error_msgs: list[str],
     ) -> None:
         """Take the entries of this module, without its children's. An override may edit `state_dict` first."""
-        missing, unexpected = state.load_own(self, state_dict, prefix, error_msgs)
+        missing, unexpected = state.load_own(
+            self, state_dict, prefix, local_metadata.get(state.ASSIGN, False), error_msgs
+        )
         if strict:
             missing_keys += missing
             unexpected_keys += unexpected
@@ -307,6 +350,7 @@ class Module:
         device: devices.DeviceLike = None,
         dtype: dtypes.dtype | None = None,
         non_blocking: bool = False,
+        memory_format: Any = None,
     ) -> Self:
         """Move parameters, gradients and buffers to a device, and cast the floating-point ones. Works in place."""
         device, dtype = destination(tuple(arg for arg in args if not isinstance(arg, bool)), device, dtype)
@@ -315,7 +359,8 @@ class Module:
         devices.library(device)
 
         def convert(tensor: Tensor) -> Tensor:
-            return tensor.to(device=device, dtype=dtype if tensor.is_floating_point() else None)
+            format = memory_format if tensor.ndim == 4 else None
+            return tensor.to(device=device, dtype=dtype if tensor.is_floating_point() else None, memory_format=format)
 
         with all_or_nothing(self, with_values=False):  # running out of memory leaves the module whole
             return self._apply(convert)
@@ -340,6 +385,11 @@ class Module:
     def cuda(self, device: devices.DeviceLike = None) -> Self:
         """`to("cuda")`."""
         return Module.to(self, "cuda" if device is None else device)
+
+    def type(self, dst_type: Any) -> Self:
+        """Convert every parameter and buffer, integer ones too, to a dtype or to a type such as `FloatTensor`."""
+        with all_or_nothing(self, with_values=False):
+            return self._apply(lambda tensor: tensor.type(dst_type))
 
     def half(self) -> Self:
         """`to(float16)`."""

@@ -15,7 +15,7 @@ from microtorch.nn.parameter import Parameter
 from microtorch.tensors import Tensor
 from microtorch.tensors.creation import DType, ones, tensor, zeros
 
-__all__ = ["LayerNorm", "BatchNorm1d", "BatchNorm2d"]
+__all__ = ["LayerNorm", "BatchNorm1d", "BatchNorm2d", "InstanceNorm1d", "InstanceNorm2d", "GroupNorm", "RMSNorm"]
 
 
 def _counted(count: Tensor, *args: Any) -> Tensor:
@@ -70,7 +70,7 @@ class LayerNorm(_Norm):
         return f"{self.normalized_shape}, {show(self, 'eps', 'elementwise_affine')}, bias={self.bias is not None}"
 
 
-class _BatchNorm(_Norm):
+class _ByChannel(_Norm):
     _version = 2  # the first to count its batches
     _mt_input_dims: Shape
 
@@ -122,6 +122,12 @@ class _BatchNorm(_Norm):
         if input.ndim not in (allowed := self._mt_input_dims):
             raise ValueError(f"{type(self).__name__} needs ndim in {allowed}, not shape {list(input.shape)}")
 
+    def extra_repr(self) -> str:
+        settings = show(self, "eps", "momentum", "affine")
+        return f"{self.num_features}, {settings}, bias={self.bias is not None}, {show(self, 'track_running_stats')}"
+
+
+class _BatchNorm(_ByChannel):
     def forward(self, input: Tensor) -> Tensor:
         self._check_input_dim(input)
         tracking = self.training and self.track_running_stats and self.running_mean is not None
@@ -135,10 +141,6 @@ class _BatchNorm(_Norm):
         # `compile` skips the Python within an event, so a function that a user has patched in must not be in one.
         return (_counted_as_one_event if F.batch_norm is _OUR_BATCH_NORM else _counted)(self.num_batches_tracked, *args)
 
-    def extra_repr(self) -> str:
-        settings = show(self, "eps", "momentum", "affine")
-        return f"{self.num_features}, {settings}, bias={self.bias is not None}, {show(self, 'track_running_stats')}"
-
 
 class BatchNorm1d(_BatchNorm):
     """Standardises each feature of [batch, features] or [batch, features, length] over the batch."""
@@ -150,3 +152,99 @@ class BatchNorm2d(_BatchNorm):
     """Standardises each channel of [batch, channels, height, width] over the batch."""
 
     _mt_input_dims = (4,)
+
+
+class _InstanceNorm(_ByChannel):
+    def __init__(
+        self,
+        num_features: int,
+        eps: float = 1e-5,
+        momentum: float | None = 0.1,
+        affine: bool = False,
+        track_running_stats: bool = False,
+        device: DeviceLike = None,
+        dtype: DType = None,
+        *,
+        bias: bool = True,
+    ) -> None:
+        super().__init__(num_features, eps, momentum, affine, track_running_stats, device, dtype, bias=bias)
+
+    def forward(self, input: Tensor) -> Tensor:
+        self._check_input_dim(input)
+        batch = input if input.ndim == self._mt_input_dims[1] else input[None]
+        if self.affine and batch.size(1) != self.num_features:
+            raise ValueError(f"{type(self).__name__} needs {self.num_features} channels, not shape {list(input.shape)}")
+        members = self.running_mean, self.running_var, self.weight, self.bias
+        result = F.instance_norm(
+            batch, *members, self.training or not self.track_running_stats, self.momentum or 0, self.eps
+        )
+        return result if batch is input else result[0]
+
+
+class InstanceNorm1d(_InstanceNorm):
+    """Standardises each channel of each sample of [batch, channels, length]."""
+
+    _mt_input_dims = (2, 3)
+
+
+class InstanceNorm2d(_InstanceNorm):
+    """Standardises each channel of each image of [batch, channels, height, width]."""
+
+    _mt_input_dims = (3, 4)
+
+
+class GroupNorm(_Norm):
+    """Standardises each sample over each group of its channels, then applies a learned scale and shift."""
+
+    def __init__(
+        self,
+        num_groups: int,
+        num_channels: int,
+        eps: float = 1e-5,
+        affine: bool = True,
+        device: DeviceLike = None,
+        dtype: DType = None,
+        *,
+        bias: bool = True,
+    ) -> None:
+        super().__init__()
+        if num_channels % num_groups:
+            raise ValueError(f"num_groups={num_groups} must divide num_channels={num_channels}")
+        self.num_groups, self.num_channels, self.eps, self.affine = num_groups, num_channels, eps, affine
+        self._mt_add_scale_and_shift((num_channels,), affine, affine and bias, device, dtype)
+        self.reset_parameters()
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.group_norm(input, self.num_groups, self.weight, self.bias, self.eps)
+
+    def extra_repr(self) -> str:
+        return f"{self.num_groups}, {self.num_channels}, {show(self, 'eps', 'affine')}, bias={self.bias is not None}"
+
+
+class RMSNorm(Module):
+    """Divides each sample by the root of its mean square over its last dimensions, then applies a learned scale."""
+
+    def __init__(
+        self,
+        normalized_shape: int | Sequence[int],
+        eps: float | None = None,
+        elementwise_affine: bool = True,
+        device: DeviceLike = None,
+        dtype: DType = None,
+    ) -> None:
+        super().__init__()
+        self.normalized_shape, self.eps = shapes.ints([normalized_shape]), eps
+        self.elementwise_affine, scale = elementwise_affine, ones(self.normalized_shape, device=device, dtype=dtype)
+        self.register_parameter("weight", Parameter(scale) if elementwise_affine else None)
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        """Go back to scaling by 1."""
+        if self.weight is not None:
+            self.weight.detach().fill_(1)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return F.rms_norm(x, self.normalized_shape, self.weight, self.eps)
+
+    def extra_repr(self) -> str:
+        return f"{self.normalized_shape}, {show(self, 'eps', 'elementwise_affine')}"

@@ -27,7 +27,7 @@ def refuse_overrides(cls: type, hooks: dict[str, str]) -> None:
         if hasattr(cls, hook) and not _replaces(cls, caller):
             raise NotImplementedError(
                 f"{cls.__name__} defines {hook}, which PyTorch calls from {caller} and microtorch does not: "
-                f"override {caller} instead. {unsupported.ADVICE}"
+                f"override {caller} instead. {unsupported.advice()}"
             )
 
 

@@ -22,6 +22,13 @@ from microtorch.tensors.creation import DType
 __all__ = ["TransformerEncoderLayer", "TransformerEncoder"]
 
 
+def activation_for(given: str | Callable[[Tensor], Tensor]) -> Callable[[Tensor], Tensor]:
+    """The function that a layer's `activation` names."""
+    if isinstance(given, str) and given not in ("relu", "gelu"):
+        raise RuntimeError(f'activation must be "relu", "gelu" or a function, not {given!r}')
+    return getattr(F, given) if isinstance(given, str) else given
+
+
 class TransformerEncoderLayer(Module):
     """Self-attention, then a two-layer network; each is added to its input, with a layer norm after or before."""
 
@@ -40,8 +47,6 @@ class TransformerEncoderLayer(Module):
         dtype: DType = None,
     ) -> None:
         super().__init__()
-        if isinstance(activation, str) and activation not in ("relu", "gelu"):
-            raise RuntimeError(f'activation must be "relu", "gelu" or a function, not {activation!r}')
         self.self_attn = MultiheadAttention(
             d_model, nhead, dropout, bias, batch_first=batch_first, device=device, dtype=dtype
         )
@@ -51,7 +56,7 @@ class TransformerEncoderLayer(Module):
         self.norm1, self.norm2 = (LayerNorm(d_model, layer_norm_eps, True, bias, device, dtype) for _ in range(2))
         self.dropout1, self.dropout2 = Dropout(dropout), Dropout(dropout)
         self.norm_first = norm_first
-        self.activation = getattr(F, activation) if isinstance(activation, str) else activation
+        self.activation = activation_for(activation)
 
     def forward(
         self,

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 from microtorch.engine import versions
 from microtorch.nn.modules import members
 from microtorch.nn.modules.overriding import overrides
+from microtorch.nn.parameter import UninitializedParameter
 from microtorch.tensors import Tensor
 
 if TYPE_CHECKING:
@@ -35,7 +36,7 @@ def all_or_nothing(root: Module, with_values: bool) -> Iterator[None]:
                 with contextlib.suppress(Exception):  # it may have none to give until it has been loaded
                     undo.callback(module.set_extra_state, copy.deepcopy(module.get_extra_state()))
         for tensor in tensors.values():
-            undo.callback(_put_back, tensor, tensor.detach(), tensor._grad)
+            undo.callback(_put_back, tensor, type(tensor), tensor.detach(), tensor._grad)
             if with_values:
                 written = versions.version_of(tensor._array).time
                 undo.callback(_write_back, tensor.detach(), tensor.detach().to("cpu", copy=True), written)
@@ -48,7 +49,9 @@ def _refill(container: Any, items: Any) -> None:
     (container.extend if isinstance(container, list) else container.update)(items)
 
 
-def _put_back(tensor: Tensor, data: Tensor, grad: Tensor | None) -> None:
+def _put_back(tensor: Tensor, kind: type[Tensor], data: Tensor, grad: Tensor | None) -> None:
+    if kind is UninitializedParameter:
+        tensor.__class__ = kind
     tensor.data, tensor._grad = data, grad
 
 

@@ -37,7 +37,7 @@ class TensorDataset(Dataset[tuple[Tensor, ...]]):
     def __init__(self, *tensors: Tensor) -> None:
         for tensor in tensors:
             if not isinstance(tensor, Tensor):
-                raise TypeError(f"TensorDataset needs tensors, not a {type(tensor).__name__}: use microtorch.tensor()")
+                raise TypeError(f"TensorDataset needs tensors, not a {type(tensor).__name__}: use torch.tensor()")
         lengths = [tensor.size(0) for tensor in tensors]
         if len(set(lengths)) > 1:
             raise AssertionError(f"Size mismatch between tensors: each needs the same number of rows, not {lengths}")

@@ -126,7 +126,7 @@ class BatchSampler(Sampler[list[int]]):
 
 def _in_lists(indices: Any) -> Iterator[list[int]]:
     """A few at a time, since a Python int takes five times the memory."""
-    array = indices.numpy()
+    array = indices.numpy(force=True)
     return (array[start : start + 2**14].tolist() for start in range(0, len(array), 2**14))
 
 

@@ -1,0 +1,3 @@
+"""`utils.hooks`."""
+
+from microtorch.extensions.hooks import RemovableHandle as RemovableHandle
