@@ -21,7 +21,10 @@ from microtorch.ops.indexing import subview
 if TYPE_CHECKING:
     from microtorch.tensors import Tensor
 
-__all__ = ["cat", "stack", "hstack", "vstack", "narrow", "select", "split", "chunk", "unbind", "diff"]
+__all__ = [
+    "cat", "stack", "hstack", "vstack", "narrow", "select", "split", "chunk", "unbind", "diff", "column_stack",
+    "trapezoid",
+]  # fmt: skip
 
 
 @joint(saves_values=False)
@@ -191,3 +194,26 @@ def diff(
         later, earlier = input[shapes.along(dim, slice(1, None))], input[shapes.along(dim, slice(-1))]
         input = later ^ earlier if input.dtype is dtypes.boolean else later - earlier
     return input if n else input.clone()
+
+
+def column_stack(tensors: Sequence[Tensor]) -> Tensor:
+    """Join tensors side by side, taking vectors as columns."""
+    return cat([tensor if tensor.ndim > 1 else tensor.reshape(tensor.numel(), 1) for tensor in tensors], 1)
+
+
+@composite
+def trapezoid(y: Tensor, x: Tensor | None = None, *, dx: float | None = None, dim: int = -1) -> Tensor:
+    """The area under straight lines through the heights `y`, which stand at `x` or are `dx` apart."""
+    if x is not None and dx is not None:
+        raise TypeError("trapezoid takes x or dx, not both")
+    if dtypes.boolean in (y.dtype, (y if x is None else x).dtype):
+        raise RuntimeError("trapezoid is not defined for bool tensors")
+    dim = shapes.axis(dim, y.ndim) - y.ndim
+    heights = y.movedim(dim, -1)
+    sides = heights[..., 1:] + heights[..., :-1]
+    if x is None:
+        return sides.sum(-1) * ((1 if dx is None else dx) / 2)
+    if x.ndim == 1 and len(x) != y.size(dim):
+        raise RuntimeError(f"trapezoid needs an x for each of the {y.size(dim)} heights, not {len(x)}")
+    places = x if x.ndim == 1 else x[(None,) * (y.ndim - x.ndim)].movedim(dim, -1)
+    return (sides * diff(places)).sum(-1) / 2

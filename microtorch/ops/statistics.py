@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "var", "std", "norm", "bincount", "histogram", "unique", "var_mean", "std_mean", "nansum", "nanmean", "cdist",
+    "cov", "corrcoef",
 ]  # fmt: skip
 
 
@@ -250,3 +251,23 @@ def cdist(x1: Tensor, x2: Tensor, p: float = 2.0, compute_mode: str = "use_mm_fo
     return cat(
         [norm(part.unsqueeze(-2) - x2.unsqueeze(-3), p if x1.size(-1) else 1, -1) for part in x1.split(rows, -2)], -2
     )
+
+
+@composite
+def cov(input: Tensor, *, correction: int = 1) -> Tensor:
+    """The covariance of each row with each other. A column is one observation."""
+    if input.ndim > 2 or input.dtype is dtypes.boolean:
+        raise RuntimeError(f"cov needs numbers in at most 2 dimensions, not {input.dtype} in {input.ndim}")
+    rows = input if input.ndim == 2 else input.reshape(1, input.numel())
+    deviations = rows - rows.sum(1, True) / rows.size(1)
+    return (deviations @ deviations.T / max(rows.size(1) - correction, 0)).squeeze()
+
+
+@composite
+def corrcoef(input: Tensor) -> Tensor:
+    """Pearson's correlation of each row with each other."""
+    covariance = cov(input)
+    if not covariance.ndim:
+        return covariance / covariance
+    spread = covariance.diagonal().sqrt()
+    return (covariance / spread[:, None] / spread).clamp(-1, 1)

@@ -328,6 +328,7 @@ class Tensor(TensorBase):
     tril, triu, nan_to_num, clamp_min, clamp_max = ops.tril, ops.triu, ops.nan_to_num, ops.clamp_min, ops.clamp_max
 
     sum, mean, prod, all, any, count_nonzero = ops.sum, ops.mean, ops.prod, ops.all, ops.any, ops.count_nonzero
+    cov, corrcoef = ops.cov, ops.corrcoef
     cumsum, cumprod, diff, nansum, nanmean = ops.cumsum, ops.cumprod, ops.diff, ops.nansum, ops.nanmean
     logsumexp, softmax, log_softmax = ops.logsumexp, ops.softmax, ops.log_softmax
     var, std, norm, quantile, argwhere = ops.var, ops.std, ops.norm, ops.quantile, ops.argwhere
