@@ -3,7 +3,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test versions opinfo breaks lint benchmark gpu gpu-installed reference
+.PHONY: demo test versions pyodide opinfo breaks lint benchmark gpu gpu-installed reference
 
 demo: $(VENV)/.examples
 	$(BIN)/python examples/apples_pears.py $(ARGS)
@@ -15,6 +15,10 @@ test: $(VENV)/.test
 VERSIONS ?= oldest newest free-threaded
 versions:
 	for name in $(VERSIONS); do PYTHON=$(PYTHON) .ci/versions $$name $(ARGS) || exit 1; done
+
+# Some of the tests in Pyodide, which is Python in WebAssembly. It needs Node.js.
+pyodide: | $(BIN)/python
+	PYTHON=$(BIN)/python .ci/pyodide $(ARGS)
 
 # PyTorch's own test databases, against every name that is offered.
 opinfo: reference

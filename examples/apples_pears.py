@@ -1,6 +1,7 @@
 """Tell apples from pears by yellowness and symmetry: first with gradients derived by hand, then with autograd.
 
-This retraces an article on stochastic gradient descent, and prints its figures beside ours.
+This retrains the classifier of an introductory article on stochastic gradient descent. On the article's own data
+(--data article), it prints the article's figures beside ours.
 """
 
 from dataclasses import dataclass
@@ -125,11 +126,11 @@ def held_out_accuracy(
 # The report
 
 
-def print_comparison(name: str, run: Run, x: np.ndarray, y: np.ndarray) -> None:
-    """Print a run's figures above the reference's."""
+def print_comparison(name: str, run: Run, x: np.ndarray, y: np.ndarray, with_reference: bool) -> None:
+    """Print a run's figures, and perhaps the reference's below them."""
     print(f"  {name:<14}{'w1':>10}{'w2':>10}{'bias':>10}{'loss':>10}{'accuracy':>10}")
     ours = ("this run", run.weights, run.losses[-1], accuracy(run.weights, x, y))
-    for source, (w1, w2, bias), loss, right in (ours, REFERENCE[name]):
+    for source, (w1, w2, bias), loss, right in [ours, REFERENCE[name]] if with_reference else [ours]:
         loss_text = "-" if loss is None else f"{loss:.5f}"
         print(f"    {source:<12} {w1:9.4f} {w2:9.4f} {bias:9.4f} {loss_text:>9} {right:9.1%}")
 
@@ -183,31 +184,36 @@ def main(argv: list[str] | None = None) -> None:
     except fruit_data.DataError as error:
         common.refuse(f"--data {options.data}", error)
 
-    origins = {"generated": "generated data with the article's distribution", "article": "the article's file"}
-    title = f"{len(x):,} rows from {origins.get(options.data, options.data)}"
+    is_articles = fruit_data.is_articles(x, y)
+    title = f"{len(x):,} generated fruit" if options.data == "generated" else f"{len(x):,} rows from {options.data}"
+    print("Retraining a beginners' tutorial's classifier: one neuron that tells apples from pears by two measurements.")
     print(f"{title}; {steps:,} steps a run on {device}.")
-    print("The figures under ours are for the article's file (--data article) and 10,000 steps.")
+    if is_articles:
+        print("This is the data of that tutorial article. The figures under ours are for its 10,000 steps.")
 
     print("\nPart 1: log loss, one random row a step, gradients by hand")
     by_hand, largest_gap = train_by_hand(x, y, steps, device)
-    print_comparison("by hand", by_hand, x, y)
+    print_comparison("by hand", by_hand, x, y, is_articles)
     print(f"  At every step, autograd's gradient was within {largest_gap:.1e} of the one by hand.")
-    print("  The article picks rows without a seed, so reruns differ by a few hundredths. On its 92.5%, see erratum 2.")
+    if is_articles:
+        print("  The article picks rows with no seed, so reruns differ by a few hundredths. On 92.5%, see erratum 2.")
 
     print("\nPart 2: Linear and Sigmoid, every row at each step, gradients by autograd")
     runs = {"by hand": by_hand}
     loss_functions = {"MSELoss": nn.MSELoss(), "BCELoss": nn.BCELoss()}
     for name, loss_function in loss_functions.items():
         runs[name] = train_model(x, y, loss_function, steps, device, options.compile)
-        print_comparison(name, runs[name], x, y)
+        print_comparison(name, runs[name], x, y, is_articles)
 
     print(f"\nHeld-out accuracy: trained afresh without {len(x) // 5:,} of the rows, then tested on those")
     for name, loss_function in loss_functions.items():
         print(f"  {name}: {held_out_accuracy(x, y, loss_function, steps, device, options.compile):.1%}")
-    print_errata(x, y)
+    if is_articles:
+        print_errata(x, y)
 
     common.save_picture(draw(runs, x, y, title), options.plot)
     print(f"\nSaved the decision boundaries and loss curves in {options.plot}")
+    print("Next: docs/tour.md shows how backward() works, and docs/checking-gradients.md tests your own derivatives.")
 
 
 if __name__ == "__main__":

@@ -13,6 +13,7 @@ ARTICLE_URL = (
     "https://raw.githubusercontent.com/DLSchool/dlschool_old/master/materials/homeworks/hw04/data/apples_pears.csv"
 )
 ARTICLE_SHA256 = "8e00eb9594010ac25f3739e283a8158e95a6e492c50007a40c0ad8a2ce473426"
+ARTICLE_VALUES_SHA256 = "a013de209b1c987a45c26757d778f576f14f8e2f485e51189097db4b77da1302"  # as float32
 COLUMNS = ["yellowness", "symmetry", "target"]
 SEPARATORS = ",;\t|"
 MIN_ROWS = 5  # one row in five is held out
@@ -37,6 +38,11 @@ def load(source: str) -> Fruit:
         raise DataError(f"cannot read the file: {error.strerror}") from error
     except UnicodeDecodeError as error:
         raise DataError('the file is not UTF-8 text; save it as "CSV UTF-8"') from error
+
+
+def is_articles(x: np.ndarray, y: np.ndarray) -> bool:
+    """Return whether these are the article's rows, however their file was saved."""
+    return hashlib.sha256(np.column_stack([x, y]).astype("<f4").tobytes()).hexdigest() == ARTICLE_VALUES_SHA256
 
 
 def generate() -> Fruit:

@@ -76,6 +76,9 @@ else:
         "set_num_threads": "arrays.threads",
     }
 
+    if _sys.platform == "emscripten":
+        _importlib.import_module("microtorch.compat.pyodide")
+
     _FAMILIES = ("microtorch.ops.", "microtorch.random", "microtorch.tensors.creation")
     globals().update(
         {

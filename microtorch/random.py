@@ -117,7 +117,13 @@ def randn(
     device: DeviceLike = None,
     requires_grad: bool = False,
 ) -> Tensor:
-    """Normal numbers with mean 0 and standard deviation 1."""
+    """Normal numbers with mean 0 and standard deviation 1.
+
+    >>> import microtorch as torch
+    >>> generator = torch.manual_seed(0)
+    >>> torch.randn(3)
+    tensor([ 1.5410, -0.2934, -2.1788])
+    """
     shape, target = shapes.sizes(sizes or size), _floating("randn", dtypes.to_numpy(dtype))
     values = (generator or default_generator).normal(math.prod(shape), target)
     return leaf(values.astype(target, copy=False).reshape(shape), device, requires_grad)
@@ -259,7 +265,7 @@ def multinomial(input: Tensor, num_samples: int, replacement: bool = False, *, g
         draws = stream.uniform(len(rows) * num_samples, _FLOAT64).reshape(-1, num_samples)
         found = [np.searchsorted(row / row[-1], row_draws) for row, row_draws in zip(rows, draws)]
         picks = np.array(found, np.int64).reshape(*weights.shape[:-1], num_samples)
-    return leaf(picks, input.device, False)
+    return leaf(dtypes.long(picks), input.device, False)
 
 
 @event

@@ -19,7 +19,7 @@ threads.CORES = max(threads.CORES, 3)  # for `many_threads`
 os.environ["MICROTORCH_CACHE_DIR"] = str(Path(__file__).parent.parent / ".pytest_cache" / "kernels")
 
 _ASK_CUPY = "import cupy, sys; sys.exit(not cupy.cuda.is_available())"
-if subprocess.run([sys.executable, "-c", _ASK_CUPY], capture_output=True).returncode:
+if sys.platform == "emscripten" or subprocess.run([sys.executable, "-c", _ASK_CUPY], capture_output=True).returncode:
     sys.path.insert(0, str(Path(__file__).parent / "support" / "fake_cupy"))
 # Imported before any test file, so that every test gets the CuPy that the header names.
 HAS_GPU = not hasattr(importlib.import_module("cupy"), "IS_FAKE")

@@ -95,7 +95,7 @@ def test_runs_on_each_device(device, capsys):
     on_cpu = our_figures(capsys.readouterr().out)
     apples_pears.main(["--steps", "20", "--device", device])
     output = capsys.readouterr().out
-    assert "generated data" in output
+    assert "generated fruit" in output and "article" not in output and "docs/tour.md" in output.splitlines()[-1]
     assert len(on_cpu) == 3
     assert our_figures(output) == on_cpu
     assert float(re.search(r"within (\S+) of", output)[1]) < 1e-14

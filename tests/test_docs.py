@@ -3,6 +3,7 @@
 import doctest
 import importlib
 import inspect
+import operator
 import os
 import pydoc
 import re
@@ -60,7 +61,14 @@ def test_links_lead_somewhere(page):
 def test_docstring_examples_run(path):
     module = importlib.import_module(".".join(path.relative_to(ROOT).with_suffix("").parts))
     failed, attempted = doctest.testmod(module)
-    assert attempted and not failed
+    assert attempted == path.read_text().count(">>> ") and not failed
+
+
+def test_the_most_used_names_have_an_example():
+    names = """tensor zeros arange linspace from_numpy randn cat stack matmul reshape unsqueeze sum mean max argmax
+    softmax where no_grad Tensor.backward autograd.grad nn.Module nn.Linear nn.Sequential nn.ReLU nn.Conv2d nn.MaxPool2d
+    nn.BatchNorm2d nn.LayerNorm nn.Dropout nn.Embedding nn.LSTM nn.MSELoss nn.CrossEntropyLoss optim.SGD optim.Adam"""
+    assert [name for name in names.split() if ">>> " not in operator.attrgetter(name)(microtorch).__doc__] == []
 
 
 def test_the_compatibility_page_lists_exactly_what_is_offered():

@@ -56,6 +56,7 @@ float16, float32, float64 = dtype("float16"), dtype("float32"), dtype("float64")
 int8, int16, int32, int64 = dtype("int8"), dtype("int16"), dtype("int32"), dtype("int64")
 uint8, boolean = dtype("uint8"), dtype("bool")
 _default_float = float32
+_OF_PYTHON = {bool: boolean.numpy, int: int64.numpy, float: float64.numpy}
 
 
 def named(name: str) -> dtype:
@@ -105,14 +106,14 @@ def to_numpy(requested: Any, otherwise: np.dtype | None = None) -> np.dtype:
     if requested is None:
         return _default_float.numpy if otherwise is None else otherwise
     if requested is float or requested is int or requested is bool:
-        return np.dtype(requested)
+        return _OF_PYTHON[requested]
     raise TypeError(f"dtype must be one such as torch.float32, not {requested!r}")
 
 
 def of(value: Array | float) -> np.dtype:
     """The dtype of an array, or the one that a Python number becomes."""
     if type(value) is not np.ndarray and isinstance(value, (bool, int, float)) and not isinstance(value, np.generic):
-        return _default_float.numpy if isinstance(value, float) else np.dtype(type(value))
+        return _default_float.numpy if isinstance(value, float) else _OF_PYTHON[bool if type(value) is bool else int]
     return value.dtype
 
 
@@ -137,6 +138,11 @@ def cast(value: Array | float, target: np.dtype) -> Array:
     if isinstance(value, (bool, int, float)):
         return np.array(value).astype(target)[()]
     return value.astype(target, copy=False)
+
+
+def long(indices: Array) -> Array:
+    """Indices or counts from NumPy as int64. On a 32-bit platform, such as Pyodide, NumPy's are int32."""
+    return indices if indices.dtype.itemsize == 8 else indices.astype(np.int64)
 
 
 def promote(a: Array, b: Array) -> tuple[Array, Array]:

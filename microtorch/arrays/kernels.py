@@ -154,7 +154,7 @@ def _opposed(rest: Array, divisor: Array) -> Array:
 
 def partition_order(array: Array, rank: int, axis: int) -> Array:
     """`np.argpartition`, with nan as the largest. CuPy partitions with a plain `<`, which cannot place nan."""
-    return np.argpartition(array, rank, axis) if devices.on_host(array) else np.argsort(array, axis)
+    return dtypes.long(np.argpartition(array, rank, axis)) if devices.on_host(array) else np.argsort(array, axis)
 
 
 def stretched(array: Array, shape: Shape) -> Array:

@@ -61,7 +61,14 @@ def grad(
     *,
     materialize_grads: bool = False,
 ) -> tuple[Any, ...]:
-    """Return the gradient of `outputs` for each of `inputs`, leaving every `.grad` alone."""
+    """Return the gradient of `outputs` for each of `inputs`, leaving every `.grad` alone.
+
+    >>> import microtorch as torch
+    >>> x = torch.tensor(2.0, requires_grad=True)
+    >>> (slope,) = torch.autograd.grad(x**3, x, create_graph=True)
+    >>> slope.item(), torch.autograd.grad(slope, x)
+    (12.0, (tensor(12.),))
+    """
     given = None if grad_outputs is None else _listed(grad_outputs)
     return gradients_of(
         _listed(outputs), _listed(inputs), given, retain_graph, create_graph, allow_unused, materialize_grads

@@ -69,7 +69,15 @@ class _Switch:
 
 
 class no_grad(_Switch):
-    """Record nothing within a `with` block or decorated function."""
+    """Record nothing within a `with` block or decorated function.
+
+    >>> import microtorch as torch
+    >>> weight = torch.ones(2, requires_grad=True)
+    >>> with torch.no_grad():
+    ...     weight -= 0.5
+    >>> weight
+    tensor([0.5000, 0.5000], requires_grad=True)
+    """
 
     recording = False
 

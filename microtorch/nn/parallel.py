@@ -101,7 +101,7 @@ def _copy_from_first_rank(tensors: Sequence[Tensor]) -> None:
 
 def _require_same_on_all_ranks(tensors: Sequence[Tensor]) -> None:
     layout = hash(tuple((*tensor.shape, tensor.element_size(), tensor.requires_grad) for tensor in tensors)) // 2
-    extremes = from_numpy(np.array([layout, -layout]))
+    extremes = from_numpy(np.array([layout, -layout], np.int64))
     distributed.all_reduce_as("DistributedDataParallel()", extremes, distributed.ReduceOp.MAX)
     if extremes.sum() != 0:
         raise RuntimeError("the ranks' models differ in the number, shapes or dtypes of their parameters")

@@ -138,7 +138,7 @@ def repeat_interleave(
     counts = repeats.numpy(force=True) if isinstance(repeats, TensorBase) else np.array(repeats)
     if counts.ndim > 1 or counts.size not in (1, size) or (counts < 0).any():
         raise RuntimeError(f"repeat_interleave needs 1 or {size} counts, none negative, but got {counts.tolist()}")
-    return input[shapes.along(dim, np.arange(size).repeat(counts))]
+    return input[shapes.along(dim, np.arange(size).repeat(counts.astype(np.intp, casting="same_kind")))]
 
 
 def _onto_diagonal(grad: Array, offset: int, input_shape: Shape) -> SparseGradient:

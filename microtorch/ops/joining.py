@@ -63,7 +63,13 @@ def _concatenate(arrays: Sequence[Array], dim: int) -> Array:
 
 @event
 def cat(tensors: Sequence[Tensor], dim: int = 0, *, axis: int | None = None) -> Tensor:
-    """Join tensors along a dimension that they have."""
+    """Join tensors along a dimension that they have.
+
+    >>> import microtorch as torch
+    >>> x = torch.ones(2, 3)
+    >>> torch.cat([x, x]).shape, torch.cat([x, x], dim=1).shape
+    (torch.Size([4, 3]), torch.Size([2, 6]))
+    """
     if _are_arrays(tensors):
         return _concatenate(tensors, dim)
     found = _shapes_of("cat", tensors, ValueError)
@@ -80,7 +86,13 @@ def cat(tensors: Sequence[Tensor], dim: int = 0, *, axis: int | None = None) -> 
 
 @event
 def stack(tensors: Sequence[Tensor], dim: int = 0, *, axis: int | None = None) -> Tensor:
-    """Join tensors of one shape along a new dimension."""
+    """Join tensors of one shape along a new dimension.
+
+    >>> import microtorch as torch
+    >>> torch.stack([torch.zeros(2), torch.ones(2)])
+    tensor([[0., 0.],
+            [1., 1.]])
+    """
     if _are_arrays(tensors):
         return _stacked(tensors, dim)
     found = _shapes_of("stack", tensors, RuntimeError)

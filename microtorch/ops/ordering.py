@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, overload
 
 import numpy as np
 
-from microtorch.arrays import Array, Shape, kernels, shapes
+from microtorch.arrays import Array, Shape, dtypes, kernels, shapes
 from microtorch.arrays.shapes import Dims
 from microtorch.engine.tensor import TensorBase
 from microtorch.extensions.declaring import composite, op
@@ -76,12 +76,18 @@ def amin(input: Tensor, dim: Dims = (), keepdim: bool = False) -> Tensor:
 @op()
 def _arg(input: Array, largest: bool, dim: int | None, keepdim: bool) -> Array:
     find = input.argmax if largest else input.argmin
-    return find(axis=shapes.axis(dim, input.ndim) if dim is not None and input.ndim else None, keepdims=keepdim)
+    axis = shapes.axis(dim, input.ndim) if dim is not None and input.ndim else None
+    return dtypes.long(find(axis=axis, keepdims=keepdim))
 
 
 @composite
 def argmax(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Tensor:
-    """The index of the first largest element, in the flattened tensor or along `dim`."""
+    """The index of the first largest element, in the flattened tensor or along `dim`.
+
+    >>> import microtorch as torch
+    >>> torch.tensor([[0.1, 0.9], [0.8, 0.2]]).argmax(dim=1)
+    tensor([1, 0])
+    """
     _nonempty("argmax", input, dim, IndexError)
     return _arg(input, True, dim, keepdim)
 
@@ -101,7 +107,16 @@ def max(input: Tensor, other: Tensor) -> Tensor: ...
 def max(input: Tensor, dim: int, keepdim: bool = False) -> Max: ...
 @composite  # type: ignore[misc]
 def max(input: Tensor, dim: Any = None, keepdim: bool = False, *, other: Tensor | None = None) -> Any:
-    """The largest element; or `(values, indices)` along `dim`; or, given a second tensor, their `maximum`."""
+    """The largest element; or `(values, indices)` along `dim`; or, given a second tensor, their `maximum`.
+
+    >>> import microtorch as torch
+    >>> x = torch.tensor([[1, 5], [7, 3]])
+    >>> x.max()
+    tensor(7)
+    >>> values, indices = x.max(dim=1)
+    >>> values, indices
+    (tensor([5, 7]), tensor([1, 0]))
+    """
     if other is not None or isinstance(dim, TensorBase):
         return maximum(input, dim if other is None else other)
     return amax(input) if dim is None else Max(*_at(input, dim, argmax(input, dim, True), keepdim))
@@ -131,12 +146,13 @@ def argsort(input: Tensor, dim: int = -1, descending: bool = False, stable: bool
 def _argsort(input: Array, dim: int, descending: bool) -> Array:
     dim = shapes.axis(dim, input.ndim)
     if input.ndim == 0:
-        return input.argmax()
+        return dtypes.long(input.argmax())
     if not descending:
-        return kernels.contiguous(np.argsort(input, dim, kind="stable"))
+        return kernels.contiguous(dtypes.long(np.argsort(input, dim, kind="stable")))
     # Sorting the reversed input and reversing the answer keeps ties in order, and puts nan first.
     backwards = shapes.along(dim, slice(None, None, -1))
-    return kernels.contiguous(input.shape[dim] - 1 - np.argsort(input[backwards], dim, kind="stable")[backwards])
+    order = dtypes.long(np.argsort(input[backwards], dim, kind="stable"))
+    return kernels.contiguous(input.shape[dim] - 1 - order[backwards])
 
 
 @composite

@@ -61,7 +61,14 @@ def _matmul_name(node: Node) -> str:
 
 @op(_matmul_name, input=_left_gradient, other=_right_gradient)
 def matmul(input: Array, other: Array) -> Array:
-    """`input @ other`. A vector acts as a row on the left and a column on the right; leading dimensions broadcast."""
+    """`input @ other`. A vector acts as a row on the left and a column on the right; leading dimensions broadcast.
+
+    >>> import microtorch as torch
+    >>> torch.matmul(torch.ones(8, 2, 3), torch.ones(3, 4)).shape
+    torch.Size([8, 2, 4])
+    >>> torch.tensor([1.0, 2.0]) @ torch.tensor([3.0, 4.0])
+    tensor(11.)
+    """
     if not input.ndim or not other.ndim or input.shape[-1] != other.shape[-2 if other.ndim > 1 else 0]:
         raise RuntimeError(
             f"shapes {list(input.shape)} and {list(other.shape)} cannot be multiplied: the first must have as many "

@@ -50,7 +50,13 @@ def kept_dot(a: Array, b: Array, axes: Shape) -> Array:
 
 @composite
 def sum(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: dtypes.dtype | None = None) -> Tensor:
-    """The sum of all elements, or along `dim`."""
+    """The sum of all elements, or along `dim`.
+
+    >>> import microtorch as torch
+    >>> x = torch.tensor([[1, 2], [3, 4]])
+    >>> x.sum(), x.sum(dim=0)
+    (tensor(10), tensor([4, 6]))
+    """
     total = sum_over(_converted(input, dtype), shapes.axes(dim, input.ndim), keepdim)
     return _converted(total, dtype)
 
@@ -69,7 +75,13 @@ def mean_over(input: Array, axes: Shape, keepdim: bool) -> Array:
 
 @composite
 def mean(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: dtypes.dtype | None = None) -> Tensor:
-    """The mean of all elements, or along `dim`."""
+    """The mean of all elements, or along `dim`.
+
+    >>> import microtorch as torch
+    >>> torch.tensor([[1.0, 2.0], [3.0, 4.0]]).mean(dim=1, keepdim=True)
+    tensor([[1.5000],
+            [3.5000]])
+    """
     return mean_over(_converted(input, dtype), shapes.axes(dim, input.ndim), keepdim)
 
 
@@ -226,7 +238,12 @@ softmax_over = _softmax  # for rules, which cannot call a composite
 
 @composite
 def softmax(input: Tensor, dim: int, dtype: dtypes.dtype | None = None) -> Tensor:
-    """`exp(input)`, scaled to sum to 1 along `dim`."""
+    """`exp(input)`, scaled to sum to 1 along `dim`.
+
+    >>> import microtorch as torch
+    >>> torch.tensor([1.0, 2.0, 3.0]).softmax(dim=0)
+    tensor([0.0900, 0.2447, 0.6652])
+    """
     return _softmax(_converted(input, dtype), shapes.axes([dim], input.ndim))
 
 

@@ -39,7 +39,13 @@ def where(condition: Tensor) -> tuple[Tensor, ...]: ...
 @overload
 def where(condition: Tensor, input: Tensor | float, other: Tensor | float) -> Tensor: ...
 def where(condition: Tensor, input: Any = None, other: Any = None) -> Any:
-    """`input` where `condition` holds and `other` elsewhere. Given only a condition, the indices where it holds."""
+    """`input` where `condition` holds and `other` elsewhere. Given only a condition, the indices where it holds.
+
+    >>> import microtorch as torch
+    >>> x = torch.tensor([-1.0, 2.0])
+    >>> torch.where(x > 0, x, 0.0)
+    tensor([0., 2.])
+    """
     if input is None and other is None:
         return nonzero(condition, as_tuple=True)
     return _where(condition, input, other)

@@ -44,7 +44,13 @@ def _view(input: Array, shape: Shape) -> Array:
 
 
 def reshape(input: Tensor, shape: Sequence[int]) -> Tensor:
-    """The same elements in another shape: a view if possible, or else a copy. One size may be -1."""
+    """The same elements in another shape: a view if possible, or else a copy. One size may be -1.
+
+    >>> import microtorch as torch
+    >>> torch.arange(6).reshape(2, -1)
+    tensor([[0, 1, 2],
+            [3, 4, 5]])
+    """
     return _view(input, shapes.ints(shape))
 
 
@@ -110,7 +116,12 @@ def _unsqueeze(input: Array, dim: int) -> Array:
 
 @composite
 def unsqueeze(input: Tensor, dim: int) -> Tensor:
-    """Insert a dimension of size 1."""
+    """Insert a dimension of size 1.
+
+    >>> import microtorch as torch
+    >>> torch.zeros(3).unsqueeze(1).shape
+    torch.Size([3, 1])
+    """
     return _unsqueeze(input, dim)
 
 

@@ -146,8 +146,10 @@ def bincount(input: Array, weights: Array = None, minlength: int = 0) -> Array:
         raise RuntimeError(f"bincount needs weights of shape {list(input.shape)}, not {list(weights.shape)}")
     if input.size == 0:
         return devices.library_of(input).zeros(minlength, np.int64)
-    counts = np.bincount(input, weights, minlength)
-    return counts.astype(np.float32) if weights is not None and weights.dtype == np.float32 else counts
+    counts = np.bincount(input.astype(np.intp, copy=False), weights, minlength)
+    if weights is None:
+        return dtypes.long(counts)
+    return counts.astype(np.float32) if weights.dtype == np.float32 else counts
 
 
 class Histogram(NamedTuple):
@@ -191,7 +193,7 @@ def unique(
     axis = None if dim is None else shapes.axis(dim, input.ndim)
     values, inverse, counts = np.unique(input.numpy(force=True), False, True, True, axis, equal_nan=False)
     inverse = inverse.reshape(input.shape if dim is None else -1)
-    wanted = [values] + [inverse] * bool(return_inverse) + [counts] * bool(return_counts)
+    wanted = [values] + [dtypes.long(inverse)] * bool(return_inverse) + [dtypes.long(counts)] * bool(return_counts)
     results = tuple(wrap(np.ascontiguousarray(array).reshape(array.shape)).to(input.device) for array in wanted)
     return results if len(results) > 1 else results[0]
 

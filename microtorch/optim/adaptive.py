@@ -101,7 +101,18 @@ def _blend(average: Array, value: Array, keep: float) -> Array:
 
 
 class Adam(_Adaptive):
-    """Steps along the mean gradient, divided by the root of the mean squared gradient."""
+    """Steps along the mean gradient, divided by the root of the mean squared gradient.
+
+    >>> import microtorch as torch
+    >>> weight = torch.zeros(1, requires_grad=True)
+    >>> optimizer = torch.optim.Adam([weight], lr=0.1)
+    >>> for _ in range(200):
+    ...     optimizer.zero_grad()
+    ...     (weight - 3).square().backward()
+    ...     optimizer.step()
+    >>> round(weight.item(), 1)
+    3.0
+    """
 
     _mt_needs = ("lr", "betas", "eps", "weight_decay")
 

@@ -13,7 +13,16 @@ from microtorch.tensors import Tensor
 
 
 class SGD(Optimizer):
-    """Steps against the gradient: `parameter -= lr * grad`, optionally with momentum and weight decay."""
+    """Steps against the gradient: `parameter -= lr * grad`, optionally with momentum and weight decay.
+
+    >>> import microtorch as torch
+    >>> weight = torch.ones(1, requires_grad=True)
+    >>> optimizer = torch.optim.SGD([weight], lr=0.1)
+    >>> (weight * 3).backward()
+    >>> optimizer.step()
+    >>> weight
+    tensor([0.7000], requires_grad=True)
+    """
 
     _mt_needs = ("lr", "momentum", "dampening", "weight_decay")
     _mt_ignored_hooks: ClassVar = {"_init_group": "step"}

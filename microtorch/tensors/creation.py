@@ -38,7 +38,15 @@ def leaf(array: Array, device: DeviceLike, requires_grad: bool) -> Tensor:
 
 
 def tensor(data: Any, *, dtype: DType = None, device: DeviceLike = None, requires_grad: bool = False) -> Tensor:
-    """A tensor holding a copy of `data`: a number, nested lists, an array or a tensor."""
+    """A tensor holding a copy of `data`: a number, nested lists, an array or a tensor.
+
+    >>> import microtorch as torch
+    >>> torch.tensor([[1, 2], [3, 4]])
+    tensor([[1, 2],
+            [3, 4]])
+    >>> torch.tensor([1.0, 2.0], requires_grad=True)
+    tensor([1., 2.], requires_grad=True)
+    """
     _warn_of_lost_history("tensor", data)
     return _copied(data, dtype, device, requires_grad)
 
@@ -107,7 +115,16 @@ def _plain_data(data: Any, found: set[np.dtype], depth: int = 0) -> Any:
 
 
 def from_numpy(ndarray: np.ndarray) -> Tensor:
-    """A tensor on the same memory as a NumPy array. For uint16 to uint64, it is a read-only copy in a signed dtype."""
+    """A tensor on the same memory as a NumPy array. For uint16 to uint64, it is a read-only copy in a signed dtype.
+
+    >>> import microtorch as torch
+    >>> import numpy as np
+    >>> array = np.zeros(2)
+    >>> shared = torch.from_numpy(array)
+    >>> array[0] = 7
+    >>> shared
+    tensor([7., 0.], dtype=torch.float64)
+    """
     if not isinstance(ndarray, np.ndarray):
         raise TypeError(f"from_numpy needs a NumPy array, not a {type(ndarray).__name__}: use torch.tensor(...)")
     if ndarray.dtype in foreign.WIDENED:
@@ -163,7 +180,13 @@ def full(
 def zeros(
     *sizes: Any, size: Any = (), dtype: DType = None, device: DeviceLike = None, requires_grad: bool = False
 ) -> Tensor:
-    """A tensor of zeros."""
+    """A tensor of zeros.
+
+    >>> import microtorch as torch
+    >>> torch.zeros(2, 3)
+    tensor([[0., 0., 0.],
+            [0., 0., 0.]])
+    """
     return leaf(
         devices.library(device).zeros(shapes.sizes(sizes or size), dtypes.to_numpy(dtype)), device, requires_grad
     )
@@ -282,7 +305,14 @@ def arange(
     device: DeviceLike = None,
     requires_grad: bool = False,
 ) -> Tensor:
-    """Numbers from `start` up to but not including `end`. With one argument, that is `end`."""
+    """Numbers from `start` up to but not including `end`. With one argument, that is `end`.
+
+    >>> import microtorch as torch
+    >>> torch.arange(4)
+    tensor([0, 1, 2, 3])
+    >>> torch.arange(1, 2, 0.25)
+    tensor([1.0000, 1.2500, 1.5000, 1.7500])
+    """
     start, end, step = (_number(value) for value in ((0, start, step) if end is None else (start, end, step)))
     if not step or not math.isfinite(end - start) or (end - start) * step < 0:
         raise RuntimeError(f"cannot count from {start} to {end} in steps of {step}")
@@ -296,7 +326,8 @@ def arange(
         count = math.ceil((end - start) / step)
     if target.kind != "f":  # as in PyTorch, fractions are dropped before counting
         start, step = int(start), int(step)
-    return leaf((devices.library(device).arange(count) * step + start).astype(target, copy=False), None, requires_grad)
+    values = devices.library(device).arange(count, dtype=np.int64) * step + start
+    return leaf(values.astype(target, copy=False), None, requires_grad)
 
 
 def range(
@@ -311,14 +342,19 @@ def range(
     """`arange`, but including `end`, and in floating point by default."""
     if not step or (end - start) * step < 0:
         raise RuntimeError(f"cannot count from {start} to {end} in steps of {step}")
-    values = np.arange(int((end - start) / step) + 1) * step + start
+    values = np.arange(int((end - start) / step) + 1, dtype=np.int64) * step + start
     return leaf(values.astype(dtypes.to_numpy(dtype)), device, requires_grad)
 
 
 def linspace(
     start: Any, end: Any, steps: int, *, dtype: DType = None, device: DeviceLike = None, requires_grad: bool = False
 ) -> Tensor:
-    """`steps` evenly spaced numbers from `start` to `end`, both included."""
+    """`steps` evenly spaced numbers from `start` to `end`, both included.
+
+    >>> import microtorch as torch
+    >>> torch.linspace(0, 1, 5)
+    tensor([0.0000, 0.2500, 0.5000, 0.7500, 1.0000])
+    """
     (count,), target = shapes.sizes((steps,)), dtypes.to_numpy(dtype)
     # PyTorch's rounding: the step is rounded to the dtype, and each half counts from its own end.
     precision = target if target.kind == "f" and target.itemsize > 2 else np.dtype(np.float64)

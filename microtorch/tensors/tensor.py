@@ -112,7 +112,14 @@ class Tensor(TensorBase):
         create_graph: builtins.bool = False,
         inputs: differentiate.Tensors | None = None,
     ) -> None:
-        """Add the gradient of this tensor to the `.grad` of every leaf that it was computed from."""
+        """Add the gradient of this tensor to the `.grad` of every leaf that it was computed from.
+
+        >>> import microtorch as torch
+        >>> x = torch.tensor([1.0, 2.0], requires_grad=True)
+        >>> (x * x).sum().backward()
+        >>> x.grad
+        tensor([2., 4.])
+        """
         if inputs is not None or create_graph:
             differentiate.backward(self, gradient, retain_graph, create_graph, inputs=inputs)
         elif this_thread.interceptor is not None:

@@ -11,7 +11,7 @@ import numpy as np
 from microtorch.arrays import dtypes
 from microtorch.extensions.inplace import require_writable
 from microtorch.tensors import Tensor
-from microtorch.testing.diagnosis import GradcheckError, guess, report
+from microtorch.testing.diagnosis import Fault, GradcheckError, report
 from microtorch.testing.probe import Probe
 
 
@@ -111,8 +111,7 @@ def _passes(
                 f"with eps={eps}. Convert the inputs, and any module, with .double()"
             )
         row, element = wrong[0]
-        hint = guess(analytic, numeric, probe.size / analytic.shape[1])
-        raise GradcheckError(report(probe, name, row, element, analytic[row, element], numeric[row, element], hint))
+        raise GradcheckError(report(probe, Fault(name, row, element, analytic[row, element], numeric[row, element])))
     return True
 
 

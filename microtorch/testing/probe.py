@@ -16,15 +16,27 @@ from microtorch.tensors.creation import tensor
 
 # Not 1, so that a rule which forgets to multiply by the incoming gradient is caught on a scalar output too.
 _INCOMING = 0.75
+OUTSIDE_DOMAIN = (ValueError, RuntimeError, ArithmeticError, AssertionError)  # how a function refuses an input
+
+
+def leaves(value: Any) -> list[Any]:
+    """What nested tuples, lists and dicts hold."""
+    items = list(value.values()) if isinstance(value, dict) else value
+    return [leaf for item in items for leaf in leaves(item)] if isinstance(items, (tuple, list)) else [value]
+
+
+def mapped(change: Callable[[Any], Any], value: Any) -> Any:
+    """The same nest of tuples, lists and dicts, with each leaf changed."""
+    if isinstance(value, dict):
+        return {key: mapped(change, item) for key, item in value.items()}
+    if isinstance(value, (tuple, list)):
+        return getattr(type(value), "_make", type(value))([mapped(change, item) for item in value])
+    return change(value)
 
 
 def floating_tensors(value: Any) -> list[Tensor]:
-    """The floating-point tensors in a tensor, or in nested tuples, lists and dicts."""
-    if isinstance(value, Tensor):
-        return [value] if value.is_floating_point() else []
-    if isinstance(value, dict):
-        value = list(value.values())
-    return [found for item in value for found in floating_tensors(item)] if isinstance(value, (tuple, list)) else []
+    """The floating-point tensors among the leaves of `value`."""
+    return [leaf for leaf in leaves(value) if isinstance(leaf, Tensor) and leaf.is_floating_point()]
 
 
 def flat(tensors: Sequence[Tensor]) -> np.ndarray:
@@ -47,6 +59,19 @@ class Probe:
         with enable_grad():
             return floating_tensors(self.function())
 
+    @contextlib.contextmanager
+    def moved(self, move: Callable[[np.ndarray], np.ndarray]) -> Iterator[Probe | None]:
+        """The probe at another point, to which `move` takes each input. None if that is outside the domain."""
+        with restored(list(self.inputs.values())):
+            for input in self.inputs.values():
+                values = np.asarray(move(input.numpy(force=True)))
+                input._array[...] = devices.move(values, devices.library_of(input._array))
+            try:
+                there = Probe(self.function, self.inputs, self.output_names)
+            except OUTSIDE_DOMAIN:
+                there = None
+            yield there
+
     def nudged(self, name: str, elements: Any, amounts: Any) -> np.ndarray:
         """The outputs when some elements of one input, counted in row-major order, are moved by `amounts`."""
         array, shift = self.inputs[name]._array, np.zeros(self.inputs[name].numel())
@@ -62,6 +87,13 @@ class Probe:
             return np.full(self.size, np.nan)  # the nudge changed an output's shape
         with np.errstate(all="ignore"):
             return (above - below) / (2 * step)
+
+    def numeric_or_nan(self, name: str, elements: Any, direction: Any, step: float) -> np.ndarray:
+        """`numeric`, or nan if the step leaves the function's domain."""
+        try:
+            return self.numeric(name, elements, direction, step)
+        except OUTSIDE_DOMAIN:
+            return np.full(self.size, np.nan)
 
     def analytic(self, weights: np.ndarray) -> dict[str, np.ndarray]:
         """d(weights . outputs) / d(each input element), by one backward pass."""

@@ -2,40 +2,68 @@
 
 from __future__ import annotations
 
-import contextlib
-import copy
+import functools
 import inspect
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
-from microtorch.arrays import dtypes
-from microtorch.extensions.differentiate import grad
 from microtorch.nn import Module
-from microtorch.random import default_generator
 from microtorch.tensors import Tensor
-from microtorch.testing import strategies
+from microtorch.testing import libraries, strategies
 from microtorch.testing.diagnosis import GradcheckError
-from microtorch.testing.probe import Probe, flat, floating_tensors
-from microtorch.testing.verdict import judge
+from microtorch.testing.point import check_at, is_function_class
+from microtorch.testing.probe import floating_tensors
 
 import hypothesis  # isort: skip  (after `strategies`, which says what to install)
 from hypothesis import strategies as st  # isort: skip
 
+_EXTREME_SCALES = (8, 64, 1 / 64)  # past the 6 of a ReLU6 and the 20 of a softplus, and down to where an eps matters
+
 
 def check_gradients(
-    function: Any, *inputs: Any, order: int = 2, examples: int = 30, rtol: float = 1e-4, seed: int = 0
+    function: Any,
+    *inputs: Any,
+    order: int | None = None,
+    examples: int = 30,
+    rtol: float = 1e-4,
+    seed: int = 0,
+    library: Any = None,
 ) -> None:
-    """Check a function, `autograd.Function` or `Module` against finite differences on many random inputs.
+    """Check derivatives against finite differences on many random inputs, large and small.
+
+    `function` is a function, `autograd.Function` or `Module` of microtorch or PyTorch, a JAX function, or a NumPy pair
+    `(forward, backward)`. For a plain function in another library, pass `library="torch"` or `"jax"`.
 
     Describe each argument by a shape, by a strategy such as `tensors(low=0.1)`, or by a fixed value. A lone strategy
     may draw the whole tuple of arguments. With no description, every required argument is a tensor, and their
     shapes broadcast. A failure raises `GradcheckError`, with the simplest input that shows it.
+
+    >>> from microtorch.testing import check_gradients
+    >>> check_gradients((lambda x: (x * x, x), lambda grad, x: grad * 2 * x), (3,))
     """
-    if order not in (1, 2):
-        raise ValueError(f"order must be 1 or 2, not {order!r}")
-    measured = 0
+    chosen = libraries.by_type(function, inputs) if library is None else libraries.named(library)
+    is_pair = isinstance(function, (tuple, list)) and len(function) == 2 and all(map(callable, function))
+    if is_pair != isinstance(chosen, libraries.NumPyPair):
+        raise TypeError("NumPy code, and no other, is given as a pair of functions: (forward, backward)")
+    if order not in ((None, 1) if is_pair else (None, 1, 2)):
+        raise ValueError(f"order must be {'1 for a NumPy pair' if is_pair else '1 or 2'}, not {order!r}")
+    arguments = _arguments(function, tuple(map(chosen.adopt, inputs)) if chosen else inputs)
+    check = functools.partial(check_at, function, order=order or (1 if is_pair else 2), rtol=rtol, library=chosen)
+
+    measured = _search(check, arguments, examples, seed)
+    for count, scale in enumerate(_EXTREME_SCALES, 1):
+        with strategies.scaled(scale):
+            measured += _search(functools.partial(check, is_extreme=True), arguments, -(-examples // 2), seed + count)
+    if not measured:
+        raise ValueError(
+            "nothing was checked: no input gave a finite floating-point output that depends on a floating-point "
+            "tensor. Describe the inputs, as in tensors(low=0.1, high=0.9)"
+        )
+
+
+def _search(check: Callable[..., int], arguments: st.SearchStrategy[Any], examples: int, seed: int) -> int:
+    """Run `check` on drawn arguments, and return how many slopes it compared."""
+    measured, latest = 0, ()
 
     @hypothesis.seed(seed)
     @hypothesis.settings(
@@ -47,98 +75,28 @@ def check_gradients(
         phases=[hypothesis.Phase.generate, hypothesis.Phase.shrink],
         suppress_health_check=list(hypothesis.HealthCheck),
     )
-    @hypothesis.given(_arguments(function, inputs))
-    def gradients_match(arguments: tuple[Any, ...]) -> None:
-        nonlocal measured
-        measured += check_at(function, arguments, order, rtol)
+    @hypothesis.given(arguments)
+    def gradients_match(drawn: tuple[Any, ...]) -> None:
+        nonlocal measured, latest
+        latest = drawn
+        measured += check(drawn)
 
-    gradients_match()
-    if not measured:
-        raise ValueError(
-            "nothing was checked: no input gave a finite floating-point output that depends on a floating-point "
-            "tensor. Describe the inputs, as in tensors(low=0.1, high=0.9)"
-        )
-
-
-def check_at(function: Any, arguments: Sequence[Any], order: int = 2, rtol: float = 1e-4) -> int:
-    """`check_gradients` at one point. Returns how many first derivatives were compared."""
-    arguments = _in_float64(tuple(arguments))
-    checked = {
-        f"input {position}" + (f"[{item}]" if tensor is not argument else ""): tensor
-        for position, argument in enumerate(arguments)
-        for item, tensor in enumerate(floating_tensors(argument))
-        if tensor.requires_grad
-    }
-    if isinstance(function, Module):
-        function = copy.deepcopy(function).double()
-        checked |= {f"parameter {name}": tensor for name, tensor in function.named_parameters() if tensor.requires_grad}
-    elif isinstance(function, type) and hasattr(function, "apply"):
-        function = function.apply
-
-    def call() -> Any:
-        default_generator.manual_seed(0)  # so that dropout and the like give the same function each time
-        return function(*_cloned(arguments))
-
-    if not checked:
-        return 0
-    with _float64_by_default_and_random_stream_kept(), np.errstate(all="ignore"):
+    try:
+        gradients_match()
+    except GradcheckError:
         try:
-            first = Probe(call, checked)
-        except RuntimeError as error:
-            if "dtype" in str(error):
-                error.add_note("Gradients are checked in float64: call .double() on what the function itself holds.")
-            raise
-        _require_checkable(first)
-        measured = _judge(lambda: Probe(call, checked), rtol, "first", arguments)
-        if order == 2 and measured:
-            incoming = first.random_incoming()
-            _require_same_when_recorded(first, incoming)
-            _judge(lambda: first.of_gradients(incoming), rtol, "second", arguments)
-            if complaint := first.lost_path(incoming):
-                raise GradcheckError(f"The second derivative is wrong.\n{complaint}")
+            check(latest, hints=True)  # hypothesis ends on the simplest failure
+        except GradcheckError as explained:
+            raise explained from None
+        raise
     return measured
-
-
-def _judge(make_probe: Callable[[], Probe], rtol: float, order: str, arguments: Sequence[Any]) -> int:
-    fault, measured = judge(make_probe, rtol)
-    if fault is not None:
-        shown = "".join(f"\n  input {position} = {argument!r}" for position, argument in enumerate(arguments))
-        advice = "\nIf the backward function is not meant to be differentiated, pass order=1." * (order == "second")
-        raise GradcheckError(f"The {order} derivative is wrong.\n{fault.message}{shown}{advice}")
-    return measured
-
-
-def _require_checkable(probe: Probe) -> None:
-    for name, output in zip(probe.output_names, probe.outputs):
-        if output.dtype is not dtypes.float64:
-            raise ValueError(
-                f"{name} is {output.dtype} for float64 inputs, too coarse for finite differences: remove the cast"
-            )
-    again = flat(floating_tensors(probe.function()))
-    if len(again) != probe.size or not np.allclose(again, flat(probe.outputs), rtol=1e-12, atol=0, equal_nan=True):
-        raise ValueError(
-            "the function gave two results for one input, so it cannot be checked: fix its randomness or state"
-        )
-
-
-def _require_same_when_recorded(probe: Probe, incoming: list[Tensor]) -> None:
-    """Second derivatives mean something only if `create_graph=True` leaves the first ones as they were."""
-    pairs = [(output, weight) for output, weight in zip(probe.outputs, incoming) if output.requires_grad]
-    outputs, weights = [output for output, _ in pairs], [weight for _, weight in pairs]
-    plain = flat(grad(outputs, probe.inputs.values(), weights, retain_graph=True, materialize_grads=True))
-    recorded = flat(probe.of_gradients(incoming).outputs)
-    scale = np.abs(plain[np.isfinite(plain)]).max(initial=0)
-    if not np.allclose(recorded, plain, rtol=1e-6, atol=1e-9 * scale + 1e-12, equal_nan=True):
-        raise GradcheckError(f"create_graph=True changes the first derivative, from {plain} to {recorded}")
 
 
 def _arguments(function: Any, inputs: tuple[Any, ...]) -> st.SearchStrategy[tuple[Any, ...]]:
     if not inputs:
-        if isinstance(function, Module) and next(function.parameters(), None) is not None:
+        if hasattr(function, "parameters") and next(function.parameters(), None) is not None:
             raise TypeError("give the shape of each input of a module, as in check_gradients(layer, (4, 3))")
-        parameters = inspect.signature(getattr(function, "forward", function)).parameters.values()
-        required = [one for one in parameters if one.default is one.empty and one.kind <= one.POSITIONAL_OR_KEYWORD]
-        return strategies.broadcastable_tensors(max(1, sum(one.name != "ctx" for one in required)), min_side=1)
+        return strategies.broadcastable_tensors(max(1, _count_required(function)), min_side=1)
     if len(inputs) == 1 and isinstance(inputs[0], st.SearchStrategy):
         return inputs[0].map(lambda drawn: drawn if isinstance(drawn, tuple) else (drawn,))
     device = next((one.device for one in function.parameters()), None) if isinstance(function, Module) else None
@@ -156,35 +114,19 @@ def _arguments(function: Any, inputs: tuple[Any, ...]) -> st.SearchStrategy[tupl
     return st.tuples(*map(strategy, inputs))
 
 
-def _mapped(change: Callable[[Tensor], Tensor], value: Any) -> Any:
-    if type(value) in (tuple, list):
-        return type(value)(_mapped(change, item) for item in value)
-    return change(value) if isinstance(value, Tensor) and value.is_floating_point() else value
-
-
-def _in_float64(arguments: tuple[Any, ...]) -> tuple[Any, ...]:
-    """Private float64 leaves, so that the user's tensors are never nudged."""
-    return _mapped(lambda one: _copy_with_layout(one.detach().double()).requires_grad_(one.requires_grad), arguments)
-
-
-def _cloned(arguments: tuple[Any, ...]) -> tuple[Any, ...]:
-    """Arguments that the function may change in place."""
-    return _mapped(_copy_with_layout, arguments)
-
-
-def _copy_with_layout(tensor: Tensor) -> Tensor:
-    if tensor.ndim and tensor.numel() > 1 and min(tensor.stride()) > 1:  # clone() would close the gaps
-        return tensor[..., None].repeat(*[1] * tensor.ndim, 2)[..., 0]
-    return tensor.clone()
-
-
-@contextlib.contextmanager
-def _float64_by_default_and_random_stream_kept() -> Iterator[None]:
-    dtype, stream = dtypes.get_default_dtype(), dict(vars(default_generator))
-    dtypes.set_default_dtype(dtypes.float64)
+def _count_required(function: Any) -> int:
+    """How many arguments a caller must give."""
+    if isinstance(function, (tuple, list)):
+        function = function[0]
+    elif is_function_class(getattr(function, "__self__", None)):
+        function = function.__self__
     try:
-        yield
-    finally:
-        dtypes.set_default_dtype(dtype)
-        vars(default_generator).clear()
-        vars(default_generator).update(stream)
+        parameters = inspect.signature(getattr(function, "forward", function)).parameters.values()
+    except ValueError:  # a built-in
+        return 1
+    required = sum(one.default is one.empty and one.kind <= one.POSITIONAL_OR_KEYWORD for one in parameters)
+    if not is_function_class(function):
+        return required
+    # forward takes a context first, unless the class has a setup_context of its own.
+    setup = getattr(function, "setup_context", None)
+    return required - (setup is None or setup.__module__ == "torch.autograd.function")

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
+import contextvars
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -21,6 +23,17 @@ except ImportError as error:
 _MOST_DRAWN_ONE_BY_ONE = 64
 _ROUND_NUMBERS = (0.0, 1.0, -1.0, 2.0, -2.0, 0.5, -0.5)
 _GOLDEN_RATIO = (1 + math.sqrt(5)) / 2
+_scale = contextvars.ContextVar("scale", default=1.0)
+
+
+@contextlib.contextmanager
+def scaled(scale: float) -> Iterator[None]:
+    """Within this, the ends that a floating-point `tensors` leaves open lie `scale` times as far out."""
+    token = _scale.set(scale)
+    try:
+        yield
+    finally:
+        _scale.reset(token)
 
 
 def shapes(min_dims: int = 0, max_dims: int = 3, min_side: int = 0, max_side: int = 3) -> st.SearchStrategy[Shape]:
@@ -48,8 +61,8 @@ def broadcastable_shapes(
 def tensors(
     draw: st.DrawFn,
     shape: Sequence[int] | st.SearchStrategy[Shape] | None = None,
-    low: float = -2.0,
-    high: float = 2.0,
+    low: float | None = None,
+    high: float | None = None,
     *,
     dtype: dtypes.dtype = dtypes.float64,
     device: devices.DeviceLike = None,
@@ -58,11 +71,17 @@ def tensors(
 ) -> Tensor:
     """Tensors with elements from `low` to `high`, some of them transposed or strided in memory.
 
+    An end that is left open is -2 or 2, and `check_gradients` tries it larger and smaller too.
     Some hold round numbers, ties and zeros, and others arbitrary values. Floating-point ones require gradients.
     """
     shape = shapes() if shape is None else shape
     size = tuple(draw(shape) if isinstance(shape, st.SearchStrategy) else shape)
-    result = tensor(_values(draw, size, low, high, dtype), dtype=dtype, device=device)
+    unit = _scale.get() if dtype.is_floating_point and None in (low, high) else 1
+    if low is None:
+        low = -2 * unit if high is None or high > -2 * unit else high - 2 * unit
+    if high is None:
+        high = 2 * unit if low < 2 * unit else low + 2 * unit
+    result = tensor(_values(draw, size, low / unit, high / unit, dtype) * unit, dtype=dtype, device=device)
     layout = "plain" if contiguous or not size else draw(st.sampled_from(["plain", "plain", "transposed", "strided"]))
     if layout == "transposed":
         result = result.T.contiguous().T
@@ -72,7 +91,7 @@ def tensors(
 
 
 def broadcastable_tensors(
-    count: int = 2, low: float = -2.0, high: float = 2.0, *, min_side: int = 0, **options: Any
+    count: int = 2, low: float | None = None, high: float | None = None, *, min_side: int = 0, **options: Any
 ) -> st.SearchStrategy[tuple[Tensor, ...]]:
     """`count` tensors that broadcast together. The options are those of `tensors`."""
     return broadcastable_shapes(count, min_side=min_side).flatmap(

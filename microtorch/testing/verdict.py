@@ -8,53 +8,36 @@ such as `relu` at 0 or a tie in `max`, is gone there, while a wrong rule is stil
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from microtorch.arrays import devices
-from microtorch.testing.diagnosis import guess, report
-from microtorch.testing.probe import Probe, flat, restored
+from microtorch.testing.diagnosis import Fault
+from microtorch.testing.probe import Probe, flat
 
 _STEP = 1e-6
 _STEPS = 1e-2 / 3.7 ** np.arange(12)
 _ROUNDING = 8 * np.finfo(np.float64).eps
 _ZERO = 1e-12  # what rounding leaves of terms that cancel, where the measured slope is zero
+_SATURATED = 1e-6  # of the largest slope, or of 1: at an extreme point, right rules such as sigmoid(x) - 1 lose this
 _MOST_ROWS = 32  # output elements checked one by one; a random sum of all outputs covers the rest
 _MOST_HALVINGS = 200
 
 
-class Fault(NamedTuple):
-    """A wrong slope. It `is_undefined` if autograd gave nan or inf where the function is smooth."""
-
-    message: str
-    is_undefined: bool
-
-
-def judge(make_probe: Callable[[], Probe], rtol: float) -> tuple[Fault | None, int]:
+def judge(probe: Probe, rtol: float, is_extreme: bool) -> tuple[Fault | None, int]:
     """The fault at the current point, if there is one, and how many slopes could be measured."""
-    here = _Inspection(make_probe(), rtol)
+    here = _Inspection(probe, rtol, is_extreme)
     fault = here.first_fault()
     if fault is not None and not fault.is_undefined:
-        inputs = list(here.probe.inputs.values())
-        with restored(inputs):
-            for input in inputs:
-                values = input.numpy(force=True)
-                shift = here.rng.uniform(-1e-3, 1e-3, values.shape) * np.where(values == 0, 1, np.abs(values))
-                input._array[...] = devices.move(np.asarray(values + shift), devices.library_of(input._array))
-            try:
-                nearby = make_probe()
-            except (ValueError, RuntimeError):  # the shift left the function's domain
-                return fault, here.measured
-            if _Inspection(nearby, rtol).first_fault() is None:
+        with probe.moved(lambda x: x + here.rng.uniform(-1e-3, 1e-3, x.shape) * np.where(x == 0, 1, abs(x))) as nearby:
+            if nearby is not None and _Inspection(nearby, rtol, is_extreme).first_fault() is None:
                 fault = None
     return fault, here.measured
 
 
 class _Inspection:
-    def __init__(self, probe: Probe, rtol: float) -> None:
-        self.probe, self.rtol, self.measured = probe, rtol, 0
+    def __init__(self, probe: Probe, rtol: float, is_extreme: bool) -> None:
+        self.probe, self.rtol, self.is_extreme, self.measured = probe, rtol, is_extreme, 0
         self.rng = np.random.default_rng(flat(list(probe.inputs.values()))[:8].view(np.uint64).tolist())
         self.values = flat(probe.outputs)
         self.rows = np.sort(self.rng.permutation(probe.size)[:_MOST_ROWS])
@@ -64,6 +47,8 @@ class _Inspection:
             self.jacobians = {
                 name: np.vstack([self.jacobians[name], row]) for name, row in probe.analytic(weights).items()
             }
+        slopes = np.concatenate([jacobian.ravel() for jacobian in self.jacobians.values()])
+        self.negligible = is_extreme * _SATURATED * np.abs(slopes[np.isfinite(slopes)]).max(initial=1)
 
     def checked(self, outputs: np.ndarray) -> np.ndarray:
         """A value for each row of the Jacobians, from one for each output element."""
@@ -89,39 +74,30 @@ class _Inspection:
         """A row whose slope along `direction` is not what autograd claims, and that slope."""
         claimed, sizes = self.jacobians[name][:, elements] @ direction, self.checked(np.abs(self.values))
         rtol = self.rtol if len(elements) == 1 else self.rtol / 100  # a small slope must not hide among large ones
-        first = self.checked(self.slopes_or_nan(name, elements, direction, _STEP))
+        first = self.checked(self.probe.numeric_or_nan(name, elements, direction, _STEP))
         known = np.isfinite(first) & np.isfinite(sizes)
         self.measured += int(known.sum())
         # Where some output is inf or nan, 0 * inf spoils the other outputs' gradients too.
-        known &= np.isfinite(claimed) | known.all()
-        doubtful = np.flatnonzero(known & ~(np.abs(claimed - first) <= rtol * np.abs(first)))
+        # At an extreme point, so does an overflow on the way to a finite output.
+        known &= np.isfinite(claimed) | (known.all() and not self.is_extreme)
+        negligible = self.negligible * np.abs(direction).max()
+        doubtful = np.flatnonzero(known & ~(np.abs(claimed - first) <= rtol * np.abs(first) + negligible))
         if len(doubtful):
-            slopes = np.array([self.checked(self.slopes_or_nan(name, elements, direction, step)) for step in _STEPS])
+            slopes = np.array([self.checked(self.probe.numeric_or_nan(name, elements, direction, h)) for h in _STEPS])
             for row in doubtful:
-                if (
-                    best := _ruling_out(claimed[row], slopes[:, row], _ROUNDING * sizes[row] / _STEPS, rtol)
-                ) is not None:
+                best = _ruling_out(claimed[row], slopes[:, row], _ROUNDING * sizes[row] / _STEPS + negligible, rtol)
+                if best is not None:
                     return int(row), best
         return None
 
-    def slopes_or_nan(self, name: str, elements: np.ndarray, direction: np.ndarray, step: float) -> np.ndarray:
-        try:
-            return self.probe.numeric(name, elements, direction, step)
-        except (ValueError, RuntimeError):  # a step may leave the function's domain
-            return np.full(self.probe.size, np.nan)
-
     def fault(self, name: str, row: int, element: int, numeric: float) -> Fault:
-        probe, jacobian = self.probe, self.jacobians[name]
-        columns = range(start := max(0, element - _MOST_ROWS + 1), min(start + _MOST_ROWS, jacobian.shape[1]))
-        measured = np.array(
-            [self.slopes_or_nan(name, np.array([at]), np.ones(1), _STEP)[self.rows] for at in columns]
-        ).T
-        hint = guess(jacobian[: len(self.rows), columns], measured, probe.size / jacobian.shape[1])
-        claimed, place = jacobian[row, element], self.rows[row] if row < len(self.rows) else probe.size
+        probe, claimed = self.probe, self.jacobians[name][row, element]
         is_undefined = not np.isfinite(claimed) and self.is_smooth(row, name, [element])
         # A pole, such as that of atan2 at the origin, may show only along another input.
         is_undefined = is_undefined and all(self.is_smooth(row, other, ...) for other in probe.inputs if other != name)
-        return Fault(report(probe, name, place, element, claimed, numeric, hint), is_undefined)
+        return Fault(
+            name, self.rows[row] if row < len(self.rows) else probe.size, element, claimed, numeric, is_undefined
+        )
 
     def is_smooth(self, row: int, name: str, elements: Any) -> bool:
         """Whether the slopes to the left and to the right agree, when `elements` of one input move."""

@@ -12,8 +12,7 @@ def text(tensor: Tensor, names: Names = None, max_nodes: int = 100) -> str:
     labels = [entry.name or f"%{place}" for place, entry in enumerate(entries)]
     rows = [("node", "shape", "value", "gradient")]
     for label, entry in zip(labels, entries):
-        inputs = [labels[place] for place in entry.inputs if place is not None]
-        arguments = ", ".join(inputs if len(inputs) == len(entry.inputs) else [*inputs, "..."])
+        arguments = ", ".join(one if isinstance(one, str) else labels[one] for one in entry.inputs)
         rows.append((f"{label} = {entry.op}({arguments})" if entry.op else label, entry.shape, entry.value, entry.grad))
     widths = [max(map(len, column)) for column in zip(*rows)]
     lines = ["  ".join(cell.ljust(width) for cell, width in zip(row, widths)).rstrip() for row in rows]

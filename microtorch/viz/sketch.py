@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -32,7 +33,7 @@ class Entry:
     shape: str
     value: str
     grad: str
-    inputs: list[int | None]  # places in the list of entries; None for an input that was cut off
+    inputs: list[int | str]  # a place in the list of entries, the text of a constant, or "..." for what was cut off
 
 
 def sketch(tensor: Tensor, names: Names, max_nodes: int) -> tuple[list[Entry], list[str]]:
@@ -67,7 +68,7 @@ def sketch(tensor: Tensor, names: Names, max_nodes: int) -> tuple[list[Entry], l
             shape=str(list(node.shape)),
             value=_numbers(values.get(node)),
             grad=_numbers(grads.get(node)),
-            inputs=[places.get(parent) for parent in _parents(node)],
+            inputs=_inputs(outputs.source(node), places),
         )
         for node in shown
     ]
@@ -82,6 +83,29 @@ def _op_name(node: Node) -> str:
 def _parents(node: Node) -> list[Node]:
     """Each output of an op with several is shown with all that op's inputs."""
     return [parent for parent in outputs.source(node).parents if parent is not None]
+
+
+def _inputs(node: Node, places: dict[Node, int]) -> list[int | str]:
+    saved = _saved_arguments(node)
+    operands = {rule.input for rule in node.op.rules} if node.op is not None and saved else set()
+    found: list[int | str] = []
+    for position, parent in enumerate(node.parents):
+        if parent is None:
+            found += _constant(node, position, saved[position]) if position in operands else []
+        elif parent in places or "..." not in found:
+            found.append(places.get(parent, "..."))
+    return found
+
+
+def _constant(node: Node, position: int, value: Any) -> list[str]:
+    """A number, or what is known of a tensor that has no node. Nothing for an optional one, which may not be there."""
+    if isinstance(value, (int, float)):
+        return [f"{value:.4g}"]
+    if value is None:
+        parameter = list(inspect.signature(node.op.forward).parameters.values())[position]  # type: ignore[union-attr]
+        return [] if parameter.default is None or parameter.name == "bias" else ["const"]
+    numbers = "" if versions.changed_since(node, value) else _numbers(value)
+    return [numbers or f"const{list(value.shape)}"]
 
 
 def _breadth_first(root: Node) -> list[Node]:

@@ -14,7 +14,7 @@ from public_api import offered
 from table_tools import TOLERANCES, Draw, convert, tensors_in
 
 import microtorch
-from microtorch.testing.properties import check_at
+from microtorch.testing.point import check_at
 
 each_row = pytest.mark.parametrize("row", ROWS, ids=lambda row: row.id)
 

@@ -1,6 +1,6 @@
 """Measure the gradient checks: break each derivative rule in turn, and see whether the op table notices.
 
-    python tests/break_rules.py
+    python tests/support/break_rules.py
 
 Each rule is negated, and then scaled by 1.01. One that is zero everywhere gives that multiple of the incoming
 gradient instead. Exits with 1 unless every break is caught.
@@ -27,7 +27,7 @@ from microtorch.engine.op import Op
 from microtorch.extensions import inplace
 from microtorch.extensions.joint import JointOp
 from microtorch.extensions.sparse import SparseGradient, dense
-from microtorch.testing.properties import check_at
+from microtorch.testing.point import check_at
 
 FACTORS = (-1.0, 1.01)
 

@@ -7,7 +7,7 @@ import microtorch as torch
 from microtorch.autograd import GradcheckError, gradcheck, gradgradcheck, op
 from microtorch.engine.backward import BackwardPass
 from microtorch.extensions.outputs import OUTPUT
-from microtorch.testing.properties import check_at
+from microtorch.testing.point import check_at
 
 
 def point(*shape, device="cpu"):

@@ -31,8 +31,31 @@ def test_text_gives_ops_shapes_values_and_gradients(device, monkeypatch):
         "%3 = add(%2, a)  [2]    [8, 0]   [1, 1]",
         "%4 = sum(%3)     []     8        1",
     ]
+
+
+def test_constants_are_shown():
+    a, x = torch.tensor(2.0, requires_grad=True), torch.ones(3, 3)
+    lines = viz.text(((1 - a * 3) * torch.tensor([0.5, 2, 1]) @ x + x[0]).clamp(max=6), {"a": a}).splitlines()
+    calls = ["mul(a, 3)", "sub(1, %1)", "mul(%2, [0.5, 2, 1])", "matmul(%3, const[3, 3])", "add(%4, const)"]
+    assert all(f"= {call} " in line for call, line in zip(calls, lines[2:])) and "(%5, 6) " in lines[-1]
+    assert "label=3 " in viz.draw(a * 3).source or '("3")' in viz.draw(a * 3).source
+
+
+def test_without_graphviz_a_notebook_gets_mermaid(monkeypatch, tmp_path):
+    monkeypatch.setitem(sys.modules, "graphviz", None)
+    a = torch.tensor(2.0, requires_grad=True)
+    source = viz.draw(a * 3, {'<b>"a"</b>': a})._repr_mimebundle_(include=None, exclude=None)["text/vnd.mermaid"]
+    assert [line for line in source.splitlines() if not line.startswith("style")] == [
+        "flowchart LR",
+        'n0("#60;b#62;#34;a#34;#60;#47;b#62;<br>value 2<br>grad 3")',
+        'n1("mul<br>value 6<br>grad 1")',
+        'c1_1("3")',
+        "n0 --> n1",
+        "c1_1 --> n1",
+    ]
+    assert viz.draw(a * 3, path=tmp_path / "graph.mmd").source == (tmp_path / "graph.mmd").read_text()
     with pytest.raises(ImportError, match="pip install graphviz"):
-        viz.draw(*example())
+        viz.draw(a * 3, path=tmp_path / "graph.svg")
 
 
 def test_looking_changes_nothing():

@@ -42,7 +42,12 @@ class _MaybeInPlace(Module):
 
 
 class ReLU(_MaybeInPlace):
-    """`max(input, 0)`."""
+    """`max(input, 0)`.
+
+    >>> import microtorch as torch
+    >>> torch.nn.ReLU()(torch.tensor([-1.0, 2.0]))
+    tensor([0., 2.])
+    """
 
     def forward(self, input: Tensor) -> Tensor:
         return F.relu(input, self.inplace)

@@ -91,7 +91,14 @@ class _ModuleSequence(_Listed):
 
 
 class Sequential(_ModuleSequence):
-    """Modules applied one after another. Give them in order, or as an OrderedDict to name them."""
+    """Modules applied one after another. Give them in order, or as an OrderedDict to name them.
+
+    >>> import microtorch as torch
+    >>> from microtorch import nn
+    >>> model = nn.Sequential(nn.Linear(3, 4), nn.ReLU(), nn.Linear(4, 1))
+    >>> model(torch.ones(8, 3)).shape
+    torch.Size([8, 1])
+    """
 
     def __init__(self, *args: Any) -> None:
         super().__init__()

@@ -97,7 +97,12 @@ class Conv1d(_Conv):
 
 
 class Conv2d(_Conv):
-    """Learned filters slid over [batch, channels, height, width]."""
+    """Learned filters slid over [batch, channels, height, width].
+
+    >>> import microtorch as torch
+    >>> torch.nn.Conv2d(3, 16, kernel_size=5)(torch.ones(8, 3, 32, 32)).shape
+    torch.Size([8, 16, 28, 28])
+    """
 
     _mt_dims = 2
 

@@ -21,7 +21,13 @@ class _Dropout(Module):
 
 
 class Dropout(_Dropout):
-    """Zeroes each element with probability `p`, and scales the rest to keep the mean."""
+    """Zeroes each element with probability `p`, and scales the rest to keep the mean.
+
+    >>> import microtorch as torch
+    >>> layer = torch.nn.Dropout(0.5)
+    >>> layer(torch.ones(100)).unique(), layer.eval()(torch.ones(100)).unique()
+    (tensor([0., 2.]), tensor([1.]))
+    """
 
     def forward(self, input: Tensor) -> Tensor:
         return F.dropout(input, self.p, self.training, self.inplace)

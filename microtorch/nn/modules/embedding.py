@@ -16,7 +16,12 @@ __all__ = ["Embedding"]
 
 
 class Embedding(Module):
-    """Looks up a vector for each index. The one at `padding_idx` starts as zeros and is not trained."""
+    """Looks up a vector for each index. The one at `padding_idx` starts as zeros and is not trained.
+
+    >>> import microtorch as torch
+    >>> torch.nn.Embedding(100, 8)(torch.tensor([[4, 7, 4]])).shape
+    torch.Size([1, 3, 8])
+    """
 
     def __init__(
         self,

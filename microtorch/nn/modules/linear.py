@@ -25,7 +25,13 @@ def draw_uniformly(parameters: Iterable[Tensor | None], inputs: int) -> None:
 
 
 class Linear(Module):
-    """`input @ weight.T + bias`, over the last dimension."""
+    """`input @ weight.T + bias`, over the last dimension.
+
+    >>> import microtorch as torch
+    >>> layer = torch.nn.Linear(3, 2)
+    >>> layer.weight.shape, layer(torch.ones(8, 3)).shape
+    (torch.Size([2, 3]), torch.Size([8, 2]))
+    """
 
     def __init__(
         self, in_features: int, out_features: int, bias: bool = True, device: DeviceLike = None, dtype: DType = None

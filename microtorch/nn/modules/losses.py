@@ -20,7 +20,12 @@ class _Loss(Module):
 
 
 class MSELoss(_Loss):
-    """The squared error."""
+    """The squared error.
+
+    >>> import microtorch as torch
+    >>> torch.nn.MSELoss()(torch.tensor([1.0, 2.0]), torch.tensor([1.0, 4.0]))
+    tensor(2.)
+    """
 
     def forward(self, input: Tensor, target: Tensor) -> Tensor:
         return F.mse_loss(input, target, None, None, self.reduction)
@@ -115,7 +120,13 @@ class NLLLoss(_WeightedLoss):
 
 
 class CrossEntropyLoss(_WeightedLoss):
-    """`LogSoftmax` and `NLLLoss` in one."""
+    """`LogSoftmax` and `NLLLoss` in one.
+
+    >>> import microtorch as torch
+    >>> logits, labels = torch.tensor([[2.0, 0.0], [0.0, 0.0]]), torch.tensor([0, 1])
+    >>> torch.nn.CrossEntropyLoss()(logits, labels)
+    tensor(0.4100)
+    """
 
     def __init__(
         self,

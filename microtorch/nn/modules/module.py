@@ -29,7 +29,19 @@ class _Call(property):
 
 
 class Module:
-    """The base of every layer and model. Assign layers and parameters in `__init__`, and define `forward`."""
+    """The base of every layer and model. Assign layers and parameters in `__init__`, and define `forward`.
+
+    >>> import microtorch as torch
+    >>> class Net(torch.nn.Module):
+    ...     def __init__(self):
+    ...         super().__init__()
+    ...         self.layer = torch.nn.Linear(3, 1)
+    ...
+    ...     def forward(self, x):
+    ...         return self.layer(x).tanh()
+    >>> list(Net().state_dict()), Net()(torch.ones(8, 3)).shape
+    (['layer.weight', 'layer.bias'], torch.Size([8, 1]))
+    """
 
     training: bool
     call_super_init = False  # whether `__init__` goes on to that of the next base class

@@ -41,7 +41,12 @@ class _Norm(Module):
 
 
 class LayerNorm(_Norm):
-    """Standardises each sample over its last dimensions, then applies a learned scale and shift."""
+    """Standardises each sample over its last dimensions, then applies a learned scale and shift.
+
+    >>> import microtorch as torch
+    >>> torch.nn.LayerNorm(3)(torch.tensor([[1.0, 2.0, 3.0]])).detach()
+    tensor([[-1.2247,  0.0000,  1.2247]])
+    """
 
     def __init__(
         self,
@@ -149,7 +154,13 @@ class BatchNorm1d(_BatchNorm):
 
 
 class BatchNorm2d(_BatchNorm):
-    """Standardises each channel of [batch, channels, height, width] over the batch."""
+    """Standardises each channel of [batch, channels, height, width] over the batch.
+
+    >>> import microtorch as torch
+    >>> out = torch.nn.BatchNorm2d(3)(torch.randn(8, 3, 4, 4) * 5 + 2)
+    >>> round(out.std().item(), 1)
+    1.0
+    """
 
     _mt_input_dims = (4,)
 

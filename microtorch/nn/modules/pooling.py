@@ -44,7 +44,12 @@ class MaxPool1d(_MaxPool):
 
 
 class MaxPool2d(_MaxPool):
-    """The largest element of each window over the last two dimensions."""
+    """The largest element of each window over the last two dimensions.
+
+    >>> import microtorch as torch
+    >>> torch.nn.MaxPool2d(2)(torch.arange(8.0).reshape(1, 2, 4))
+    tensor([[[5., 7.]]])
+    """
 
     def forward(self, input: Tensor) -> Any:
         return F.max_pool2d(input, *self._mt_settings())

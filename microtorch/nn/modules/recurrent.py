@@ -236,7 +236,13 @@ class GRU(RNNBase):
 
 
 class LSTM(RNNBase):
-    """Layers of long short-term memory. Their state is a pair `(h, c)`."""
+    """Layers of long short-term memory. Their state is a pair `(h, c)`.
+
+    >>> import microtorch as torch
+    >>> outputs, (hidden, cell) = torch.nn.LSTM(3, 5, batch_first=True)(torch.ones(8, 20, 3))
+    >>> outputs.shape, hidden.shape
+    (torch.Size([8, 20, 5]), torch.Size([1, 8, 5]))
+    """
 
     mode = _mt_mode = "LSTM"
 

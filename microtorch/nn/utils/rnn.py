@@ -71,8 +71,10 @@ def pack_padded_sequence(
     order = np.argsort(-counts, kind="stable")
     active = np.arange(counts.max())[:, None] < counts[order]
     step, rank = active.nonzero()
-    orders = () if enforce_sorted else (as_tensor(one, device=input.device) for one in (order, np.argsort(order)))
-    return PackedSequence(steps[step, order[rank]], from_numpy(active.sum(1)), *orders)
+    orders = (
+        () if enforce_sorted else (as_tensor(one, device=input.device).long() for one in (order, np.argsort(order)))
+    )
+    return PackedSequence(steps[step, order[rank]], from_numpy(active.sum(1)).long(), *orders)
 
 
 def pack_sequence(sequences: Sequence[Tensor], enforce_sorted: bool = True) -> PackedSequence:
@@ -92,4 +94,4 @@ def pad_packed_sequence(
     shape, order = (total_length or len(sizes), int(sizes[0])), -1 if batch_first else 1
     padded = sequence.data.new_full((*shape[::order], *sequence.data.shape[1:]), padding_value)
     padded[(step, column)[::order]] = sequence.data
-    return padded, from_numpy(np.bincount(column))
+    return padded, from_numpy(np.bincount(column.astype(np.intp))).long()

@@ -23,7 +23,14 @@ _FIXED = ("dataset", "batch_size", "sampler", "batch_sampler", "drop_last", "per
 
 
 class DataLoader(Generic[Sample]):
-    """Serves a data set in batches. With `num_workers` they are PyTorch's batches, but all made in this process."""
+    """Serves a data set in batches. With `num_workers` they are PyTorch's batches, but all made in this process.
+
+    >>> import microtorch as torch
+    >>> from microtorch.utils.data import DataLoader, TensorDataset
+    >>> data = TensorDataset(torch.ones(5, 3), torch.arange(5))
+    >>> [labels for features, labels in DataLoader(data, batch_size=2)]
+    [tensor([0, 1]), tensor([2, 3]), tensor([4])]
+    """
 
     def __init__(
         self,
