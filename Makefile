@@ -42,15 +42,31 @@ CUDA ?= 13
 gpu: reference $(VENV)/.test $(VENV)/.benchmarks $(VENV)/.cuda$(CUDA)
 	$(MAKE) gpu-installed PYTHON=$(BIN)/python
 
-# The same with the packages that PYTHON already has, for a machine that has no network.
-gpu-installed: export PYTHONPATH := $(CURDIR)$(if $(PYTHONPATH),:$(PYTHONPATH))
-gpu-installed:
-	MICROTORCH_REQUIRE_GPU=1 $(PYTHON) -m pytest -n auto --maxprocesses 8
+# The same with the packages that PYTHON already has, for a machine that has no network. Each step may be run alone.
+GPU_STEPS := gpu-basics gpu-examples gpu-benchmark gpu-values gpu-derivatives gpu-library gpu-rest
+GPU_TESTS = MICROTORCH_REQUIRE_GPU=1 $(PYTHON) -m pytest -n auto --maxprocesses 8 $(ARGS)
+GPU_BASICS := tests/test_cuda.py tests/test_random.py tests/arrays tests/engine tests/tensors
+GPU_LIBRARY := tests/nn tests/optim tests/science tests/distributions tests/serialization tests/vision
+.PHONY: $(GPU_STEPS)
+$(GPU_STEPS): export PYTHONPATH := $(CURDIR)$(if $(PYTHONPATH),:$(PYTHONPATH))
+gpu-installed: $(GPU_STEPS)
+gpu-basics:
+	$(GPU_TESTS) $(GPU_BASICS)
+gpu-examples:
 	mkdir -p build
 	for example in apples_pears digits char_gpt pinn; do \
 	  $(PYTHON) examples/$$example.py --device cuda --plot build/$$example.png || exit 1; \
 	done
+gpu-benchmark:
 	$(PYTHON) benchmarks/training.py --device cuda
+gpu-values:
+	$(GPU_TESTS) tests/ops -k "cuda and not finite_differences"
+gpu-derivatives:
+	$(GPU_TESTS) tests/ops -k "cuda and finite_differences"
+gpu-library:
+	$(GPU_TESTS) $(GPU_LIBRARY)
+gpu-rest:
+	$(GPU_TESTS) $(addprefix --ignore=,$(GPU_BASICS) $(GPU_LIBRARY)) -k "cuda or not test_ops"
 
 # PyTorch and torchvision, for the tests and benchmarks that compare with them.
 reference: $(VENV)/.reference $(VENV)/.vision $(VENV)/.torchvision

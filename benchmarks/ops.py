@@ -21,7 +21,7 @@ BINARY = """mul add sub div true_divide atan2 remainder pow maximum minimum matm
 equal logical_and logical_or logical_xor"""
 ALONG_A_DIM = """sum mean prod logsumexp amax amin max min median cumsum cumprod softmax log_softmax var std
 sort unsqueeze argmax argmin unbind"""
-ACTIVATIONS = "leaky_relu elu gelu silu softplus logsigmoid dropout normalize"
+ACTIVATIONS = "leaky_relu elu gelu silu softplus logsigmoid dropout normalize mish hardswish hardtanh"
 LOSSES = "mse_loss l1_loss smooth_l1_loss huber_loss binary_cross_entropy binary_cross_entropy_with_logits"
 IN_PLACE = "neg_ abs_ exp_ log_ sqrt_ sign_ relu_ sigmoid_ tanh_ floor_ ceil_ round_ zero_ tril_ triu_"
 OTHERS = """x * 2; x ** 2; x ** 1.7; 2 ** x; x.floor_divide(y).detach(); x.lerp(y, 0.3); x.addcmul(y, y)
@@ -41,7 +41,13 @@ F.gelu(x, approximate='tanh'); F.cross_entropy(x, labels); F.nll_loss(x, labels)
 F.batch_norm(x, None, None, row, row, True); F.pad(x, (1, 1, 1, 1)); F.conv1d(image.flatten(2), kernel.flatten(2))
 F.conv2d(image, kernel, padding=1); F.conv_transpose2d(image, kernel); F.max_pool1d(image.flatten(2), 2)
 F.max_pool2d(image, 2); F.avg_pool2d(image, 2); F.adaptive_avg_pool2d(image, 1); F.dropout2d(image)
-F.scaled_dot_product_attention(image, image, image)"""
+F.scaled_dot_product_attention(image, image, image); F.interpolate(image, scale_factor=2); F.group_norm(image, 2)
+F.interpolate(image, scale_factor=2, mode='bilinear'); F.instance_norm(image); F.rms_norm(x, (n,), row); F.glu(x)
+F.prelu(x, row); F.kl_div(x, y.detach(), reduction='sum'); F.cosine_similarity(x, y); F.adaptive_max_pool2d(image, 2)
+torch.cdist(x, y); torch.searchsorted(row.detach().sort().values, x.detach()); x.scatter_reduce(1, index, y, 'amax')
+x.quantile(0.3, 1); torch.isin(index, labels); x.take(index); x.take_along_dim(index, 1); x.index_fill(0, labels, 0)
+x.index_put((labels,), y); x.diff(); x.unfold(1, 2, 2); x.nanmean(1); torch.var_mean(x, 1); x.cov(); torch.trapezoid(x)
+torch.tensordot(x, y, 1); x[None].baddbmm(x[None], y[None]); row.diag_embed(); x.fmod(y); x.logaddexp(y)"""
 EXPRESSIONS = [
     *(f"x.{name}()" for name in UNARY.split()),
     *(f"x.{name}(y)" for name in BINARY.split()),

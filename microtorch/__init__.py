@@ -9,6 +9,7 @@ from microtorch.tensors import Tensor as Tensor  # first, as most of what follow
 
 # isort: split
 from microtorch.arrays import memory as _memory
+from microtorch.arrays.devices import OutOfMemoryError as OutOfMemoryError
 from microtorch.arrays.devices import device as device
 from microtorch.arrays.devices import get_default_device as get_default_device
 from microtorch.arrays.devices import set_default_device as set_default_device

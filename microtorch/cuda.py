@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from microtorch import random
 from microtorch.arrays import devices
+from microtorch.arrays.devices import OutOfMemoryError
 from microtorch.compat import tensor_types
 from microtorch.compat import unsupported as _unsupported
 from microtorch.tensors import Tensor
@@ -16,7 +17,7 @@ __all__ = [
     "FloatTensor", "DoubleTensor", "LongTensor", "is_available", "device_count", "current_device", "set_device",
     "get_device_name", "synchronize", "memory_allocated", "memory_reserved", "max_memory_allocated", "empty_cache",
     "manual_seed", "manual_seed_all", "get_rng_state", "set_rng_state", "get_rng_state_all", "set_rng_state_all",
-    "is_bf16_supported",
+    "is_bf16_supported", "initial_seed", "Event", "OutOfMemoryError",
 ]  # fmt: skip
 
 FloatTensor, DoubleTensor = tensor_types.FloatTensor.on_gpu, tensor_types.DoubleTensor.on_gpu
@@ -89,23 +90,29 @@ def empty_cache() -> None:
 
 
 def manual_seed(seed: int) -> None:
-    """Do nothing: `microtorch.manual_seed` seeds the one stream that both devices draw from."""
+    """Restart the GPU's random stream, and leave the CPU's alone."""
+    random.gpu_generator.manual_seed(int(seed))
 
 
 manual_seed_all = manual_seed
 
 
+def initial_seed() -> int:
+    """The seed that the GPU's random stream last started from."""
+    return random.gpu_generator.initial_seed()
+
+
 def get_rng_state(device: devices.DeviceLike = "cuda") -> Tensor:
-    """The state of the one stream that both devices draw from."""
+    """The state of the GPU's random stream."""
     _library(device)
-    return random.get_rng_state()
+    return random.gpu_generator.get_state()
 
 
 def set_rng_state(new_state: Tensor, device: devices.DeviceLike = "cuda") -> None:
     """Restore that stream. Without a GPU this does nothing, as in PyTorch."""
     if is_available():
         _library(device)
-        random.set_rng_state(new_state)
+        random.gpu_generator.set_state(new_state)
 
 
 def get_rng_state_all() -> list[Tensor]:
@@ -117,6 +124,33 @@ def set_rng_state_all(new_states: Iterable[Tensor]) -> None:
     """`set_rng_state` for each GPU."""
     for index, state in reversed(list(enumerate(new_states))):  # a GPU that is missing raises before any change
         set_rng_state(state, index)
+
+
+class Event:
+    """A mark among the GPU's work, to wait for or to time."""
+
+    def __init__(self, enable_timing: bool = False, blocking: bool = False) -> None:
+        self._event = devices.cupy().cuda.Event(block=blocking, disable_timing=not enable_timing)
+        self._is_timed, self._is_recorded = enable_timing, False
+
+    def record(self) -> None:
+        """Put the mark after all the work given so far."""
+        self._event.record()
+        self._is_recorded = True
+
+    def query(self) -> bool:
+        """Whether the GPU has reached the mark."""
+        return bool(self._event.done)
+
+    def synchronize(self) -> None:
+        """Wait until it has."""
+        self._event.synchronize()
+
+    def elapsed_time(self, end_event: Event) -> float:
+        """The milliseconds from this mark to a later one, which the GPU must have reached."""
+        if not all(event._is_timed and event._is_recorded for event in (self, end_event)):
+            raise ValueError("both events must be made with enable_timing=True, and recorded")
+        return float(devices.cupy().cuda.get_elapsed_time(self._event, end_event._event))
 
 
 def _library(device: devices.DeviceLike) -> Any:

@@ -1,4 +1,4 @@
-"""Random tensors. Numbers are drawn on the CPU, so one seed gives the same ones on either device."""
+"""Random tensors. Each device has its own stream, and the CPU's is PyTorch's."""
 
 from __future__ import annotations
 
@@ -12,9 +12,10 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from microtorch.arrays import Array, devices, dtypes, shapes
+from microtorch.arrays.array_mode import as_array
 from microtorch.arrays.devices import DeviceLike
+from microtorch.arrays.gpu_stream import GpuStream
 from microtorch.arrays.stream import Generator as Stream
-from microtorch.arrays.stream import in_runs
 from microtorch.engine.tensor import TensorBase, wrap
 from microtorch.extensions.declaring import array_of, composite
 from microtorch.extensions.events import event
@@ -31,7 +32,11 @@ __all__ = [
 
 
 class Generator(Stream):
-    """A stream of random numbers. Given the same seed or state, it yields what PyTorch's CPU generator does."""
+    """A stream of random numbers. Given the same seed or state, one on the CPU yields what PyTorch's does."""
+
+    def __new__(cls, device: DeviceLike = "cpu") -> Self:
+        kind: Any = _GpuGenerator if cls is Generator and devices.device(device or "cpu").type == "cuda" else cls
+        return super().__new__(kind)
 
     def get_state(self) -> Tensor:
         """The place in the stream, as bytes that `set_state` takes in either library."""
@@ -50,20 +55,33 @@ class Generator(Stream):
         return Generator(self.device).set_state(self.get_state())
 
 
+class _GpuGenerator(GpuStream, Generator):
+    """`Generator("cuda")`."""
+
+
 Source = Generator | None
-default_generator = Generator()
-default_generator.seed()
+default_generator, gpu_generator = Generator(), Generator("cuda")
+gpu_generator.manual_seed(default_generator.seed())
 _FLOAT64, _INT64 = np.dtype(np.float64), np.dtype(np.int64)
 
 
+def stream_for(generator: Source, place: DeviceLike | Tensor) -> Generator:
+    """The `generator` that the user gave, or else the default one of a device, or of a tensor's device."""
+    if generator is not None:
+        return generator
+    on_host = devices.on_host(place._array) if isinstance(place, TensorBase) else devices.library(place) is np
+    return default_generator if on_host else gpu_generator
+
+
 def manual_seed(seed: int) -> Generator:
-    """Make random numbers repeatable, and equal to those of PyTorch on the CPU."""
+    """Make random numbers repeatable on both devices. On the CPU, they equal PyTorch's."""
+    gpu_generator.manual_seed(int(seed))
     return default_generator.manual_seed(int(seed))
 
 
 def seed() -> int:
     """Restart from an unpredictable seed, and return that."""
-    return default_generator.seed()
+    return manual_seed(default_generator.seed()).initial_seed()
 
 
 def initial_seed() -> int:
@@ -83,13 +101,14 @@ def set_rng_state(new_state: Tensor) -> None:
 
 @contextlib.contextmanager
 def fork_rng(devices: Any = None, enabled: bool = True, *, device_type: str | None = None) -> Iterator[None]:
-    """Put the default generator back afterwards. It serves all devices, so naming some changes nothing."""
-    state = get_rng_state()
+    """Put the default generators back afterwards: the CPU's, and the GPU's unless `devices` is empty."""
+    generators = [default_generator, gpu_generator] if devices is None or list(devices) else [default_generator]
+    states = [generator.get_state() for generator in generators]
     try:
         yield
     finally:
-        if enabled:
-            set_rng_state(state)
+        for generator, state in zip(generators, states) if enabled else ():
+            generator.set_state(state)
 
 
 @event
@@ -103,9 +122,7 @@ def rand(
 ) -> Tensor:
     """Uniform numbers in [0, 1)."""
     shape, target = shapes.sizes(sizes or size), _floating("rand", dtypes.to_numpy(dtype))
-    return leaf(
-        (generator or default_generator).uniform(math.prod(shape), target).reshape(shape), device, requires_grad
-    )
+    return leaf(stream_for(generator, device).uniform(math.prod(shape), target).reshape(shape), device, requires_grad)
 
 
 @event
@@ -125,7 +142,7 @@ def randn(
     tensor([ 1.5410, -0.2934, -2.1788])
     """
     shape, target = shapes.sizes(sizes or size), _floating("randn", dtypes.to_numpy(dtype))
-    values = (generator or default_generator).normal(math.prod(shape), target)
+    values = stream_for(generator, device).normal(math.prod(shape), target)
     return leaf(values.astype(target, copy=False).reshape(shape), device, requires_grad)
 
 
@@ -150,7 +167,7 @@ def randint(
     if low >= high or (target.kind != "f" and (low < least or high - 1 > most)):
         raise RuntimeError(f"cannot draw {target} values from low={low} up to high={high}")
     shape = shapes.sizes(size)
-    values = (generator or default_generator).integers(math.prod(shape), low, high)
+    values = stream_for(generator, device).integers(math.prod(shape), low, high)
     return leaf(values.astype(target, copy=False).reshape(shape), device, requires_grad)
 
 
@@ -163,7 +180,7 @@ def randperm(
     n: int, *, generator: Source = None, dtype: DType = None, device: DeviceLike = None, requires_grad: bool = False
 ) -> Tensor:
     """0 to `n` - 1 in random order."""
-    values = (generator or default_generator).permutation(*shapes.sizes((n,)))
+    values = stream_for(generator, device).permutation(*shapes.sizes((n,)))
     return leaf(values.astype(dtypes.to_numpy(dtype, _INT64), copy=False), device, requires_grad)
 
 
@@ -220,7 +237,7 @@ def normal(
 ) -> Tensor:
     """Normal numbers. `mean` and `std` are numbers, with a `size`, or tensors that broadcast."""
     if size is not None:
-        blank = leaf(np.empty(shapes.sizes(size), dtypes.to_numpy(dtype)), device, False)
+        blank = leaf(devices.library(device).empty(shapes.sizes(size), dtypes.to_numpy(dtype)), device, False)
         return normal_(blank, float(mean), float(std), generator=generator).requires_grad_(requires_grad)
     if not isinstance(mean, TensorBase) and not isinstance(std, TensorBase):
         raise TypeError("normal needs a size when mean and std are both numbers")
@@ -243,7 +260,7 @@ def bernoulli(input: Tensor, *, generator: Source = None) -> Tensor:
 @composite
 def multinomial(input: Tensor, num_samples: int, replacement: bool = False, *, generator: Source = None) -> Tensor:
     """Indices drawn in proportion to the weights in a vector, or in each row of a matrix."""
-    weights, stream = input.numpy(force=True), generator or default_generator
+    weights, stream = input.numpy(force=True), stream_for(generator, input).on_host()
     dtypes.require_floating("multinomial", weights)
     if weights.ndim not in (1, 2) or num_samples < 1 or (not replacement and num_samples > weights.shape[-1]):
         raise RuntimeError(
@@ -271,7 +288,7 @@ def multinomial(input: Tensor, num_samples: int, replacement: bool = False, *, g
 @event
 def uniform_(self: Tensor, from_: float = 0, to: float = 1, *, generator: Source = None, **keywords: float) -> Tensor:
     """Fill with uniform numbers from `from` up to but not including `to`."""
-    dtype = _floating("uniform_", self._array.dtype)
+    stream, dtype = stream_for(generator, self), _floating("uniform_", self._array.dtype)
     low, high = dtype.type(float(keywords.pop("from", from_))), dtype.type(float(to))
     if keywords:
         raise TypeError(f"uniform_() got unexpected arguments {list(keywords)}")
@@ -279,12 +296,11 @@ def uniform_(self: Tensor, from_: float = 0, to: float = 1, *, generator: Source
         raise RuntimeError(f"uniform_ needs from <= to, but got {low} and {high}")
 
     def draw(count: int) -> np.ndarray:
-        draws = (generator or default_generator).uniform(count, np.promote_types(dtype, np.float32))
+        draws = stream.uniform(count, np.promote_types(dtype, np.float32))
         values = (draws.astype(np.float64) * float(high - low) + float(low)).astype(dtype)  # as PyTorch rounds
-        values[values == high] = low
-        return values
+        return np.where(values == high, low, values)
 
-    return _fill(self, in_runs(self.numel(), draw))
+    return _fill(self, stream.in_runs(self.numel(), draw))
 
 
 @event
@@ -293,25 +309,27 @@ def normal_(self: Tensor, mean: float = 0, std: float = 1, *, generator: Source 
     array = self._array
     if not std >= 0:
         raise RuntimeError(f"normal_ needs a standard deviation that is not negative, not {std}")
-    stream, dtype = generator or default_generator, _floating("normal_", array.dtype)
+    stream, dtype = stream_for(generator, self), _floating("normal_", array.dtype)
 
     def draw(count: int) -> np.ndarray:
         draws = stream.normal(count, dtype, array.flags.c_contiguous)
         return (draws if (mean, std) == (0, 1) else draws * float(std) + float(mean)).astype(dtype, copy=False)
 
-    return _fill(self, in_runs(array.size, draw))
+    return _fill(self, stream.in_runs(array.size, draw))
 
 
 @event
 def bernoulli_(self: Tensor, p: Any = 0.5, *, generator: Source = None) -> Tensor:
     """Fill with 1 at probability `p`, a number or a tensor, and otherwise 0."""
-    stream, chance = generator or default_generator, devices.to_host(p._array) if isinstance(p, TensorBase) else p
+    stream, chance = stream_for(generator, self), p
+    if isinstance(p, TensorBase):
+        chance = devices.move(p._array, devices.cupy()) if isinstance(stream, GpuStream) else devices.to_host(p._array)
     if not np.all((chance >= 0) & (chance <= 1)):
         raise RuntimeError("bernoulli needs probabilities between 0 and 1")
     if not isinstance(p, TensorBase):
         return _fill(self, stream.below(self.numel(), p))
     draws = stream.uniform(self.numel(), np.promote_types(chance.dtype, np.float32))
-    return self.copy_(wrap(np.asarray(in_memory_order(draws, self._array) < chance)))
+    return self.copy_(wrap(as_array(in_memory_order(draws, self._array) < chance)))
 
 
 def exponential_(self: Tensor, lambd: float = 1, *, generator: Source = None) -> Tensor:
@@ -319,13 +337,13 @@ def exponential_(self: Tensor, lambd: float = 1, *, generator: Source = None) ->
     dtypes.require_floating("exponential_", self)
     if not lambd > 0:
         raise RuntimeError(f"exponential_ needs a positive rate, not {lambd}")
-    stream, dtype = generator or default_generator, self._array.dtype
-    return _fill(self, in_runs(self.numel(), lambda count: (_exponential(stream, count) / lambd).astype(dtype)))
+    stream, dtype = stream_for(generator, self), self._array.dtype
+    return _fill(self, stream.in_runs(self.numel(), lambda count: (_exponential(stream, count) / lambd).astype(dtype)))
 
 
 def random_(self: Tensor, low: int = 0, to: int | None = None, *, generator: Source = None) -> Tensor:
     """Fill with integers below `to`. `random_(to)` starts from 0, and `random_()` uses the dtype's whole range."""
-    dtype, stream = self._array.dtype, generator or default_generator
+    dtype, stream = self._array.dtype, stream_for(generator, self)
     if to is not None or low:
         low, to = (0, low) if to is None else (low, to)
         return _fill(self, randint(low, to, (self.numel(),), generator=stream, dtype=self.dtype)._array)
@@ -338,7 +356,7 @@ def in_memory_order(values: np.ndarray, array: Array) -> np.ndarray:
     if array.flags.c_contiguous or any(size > 1 and not stride for size, stride in zip(array.shape, array.strides)):
         return values.reshape(array.shape)
     outermost_first = sorted(range(array.ndim), key=lambda dim: -array.strides[dim])
-    return values.reshape([array.shape[dim] for dim in outermost_first]).transpose(np.argsort(outermost_first))
+    return values.reshape([array.shape[dim] for dim in outermost_first]).transpose(np.argsort(outermost_first).tolist())
 
 
 def _fill(tensor: Tensor, values: np.ndarray) -> Tensor:
@@ -348,11 +366,11 @@ def _fill(tensor: Tensor, values: np.ndarray) -> Tensor:
 
 def _blank_like(input: Tensor, dtype: DType, device: DeviceLike) -> Tensor:
     options = like(input, dtype, device, False)
-    blank = np.empty(input.numel(), dtypes.to_numpy(options["dtype"]))
+    blank = devices.library(options["device"]).empty(input.numel(), dtypes.to_numpy(options["dtype"]))
     return leaf(in_memory_order(blank, input._array), options["device"], False)
 
 
-def _exponential(stream: Generator, count: int) -> np.ndarray:
+def _exponential(stream: Stream, count: int) -> np.ndarray:
     return -np.log1p(-stream.uniform(count, _FLOAT64))
 
 

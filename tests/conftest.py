@@ -58,8 +58,24 @@ def torch():
     return pytest.importorskip("torch")
 
 
+@pytest.fixture(scope="session")
+def exact_torch(torch):
+    """For what changes from one version of PyTorch to the next, such as its signatures and its list of names."""
+    if not torch.__version__.startswith("2.13."):
+        pytest.skip(f"this needs PyTorch 2.13, not {torch.__version__}")
+    return torch
+
+
+@pytest.fixture
+def one_stream(monkeypatch):
+    """The GPU draws the CPU's random numbers, so that seeded results can be compared with the CPU's or PyTorch's."""
+    monkeypatch.setattr(microtorch.random, "gpu_generator", microtorch.default_generator)
+
+
 @pytest.fixture(autouse=True)
-def _same_start():
+def _same_start(request):
+    if "torch" in request.fixturenames:
+        request.getfixturevalue("one_stream")
     microtorch.manual_seed(0)
     yield
     assert microtorch.is_grad_enabled()

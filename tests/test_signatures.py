@@ -79,7 +79,7 @@ def disagreement(ours, overloads):
 
 
 @pytest.mark.parametrize(("owner", "name", "method"), list(callables()), ids=str)
-def test_signature_is_pytorchs(owner, name, method, torch):
+def test_signature_is_pytorchs(owner, name, method, torch, exact_torch):
     ours, theirs = (getattr(namespaces(library)[owner], name) for library in (microtorch, torch))
     if method is not None:
         ours, theirs = getattr(ours, method), getattr(theirs, method)

@@ -31,7 +31,7 @@ def test_a_likely_bug_gets_one_warning_at_its_line(code):
 
 
 @pytest.mark.parametrize("code", LIKELY_BUGS.replace("\n", "; ").split("; "))
-def test_pytorch_warns_of_it_too(code, torch):
+def test_pytorch_warns_of_it_too(code, torch, exact_torch):
     assert UserWarning in [one.category for one in warnings_of(torch, code)]
 
 

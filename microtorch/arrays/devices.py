@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import re
 import warnings
@@ -101,7 +102,30 @@ def cupy() -> Any:
         problem = f"CUDA needs CuPy {OLDEST_CUPY} or later, not {cupy.__version__}: {_INSTALL}"
         warnings.warn(problem, stacklevel=1)  # or `cuda.is_available()` would hide why the GPU goes unused
         raise RuntimeError(problem)
+    _report_lack_of_memory(cupy.cuda)
     return cupy
+
+
+class OutOfMemoryError(RuntimeError):
+    """The GPU has too little memory left."""
+
+
+@functools.cache
+def _report_lack_of_memory(cuda: Any) -> None:
+    """Every allocation, in any op, goes through CuPy's allocator. So that is where its error becomes PyTorch's too."""
+    allocate, theirs = cuda.get_allocator(), cuda.memory.OutOfMemoryError
+    both = type(
+        "OutOfMemoryError", (OutOfMemoryError, theirs), {"__reduce__": lambda self: (OutOfMemoryError, self.args)}
+    )
+
+    def checked(size: int) -> Any:
+        try:
+            return allocate(size)
+        except theirs as error:
+            raise both(f"CUDA out of memory. {error} Try a smaller batch.") from None
+
+    with contextlib.suppress(ValueError):  # within a user's own `using_allocator`
+        cuda.set_allocator(checked)
 
 
 def library(place: DeviceLike) -> Any:

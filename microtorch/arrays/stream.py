@@ -25,6 +25,7 @@ _STATE = np.dtype(
         "itemsize": 5056,
     }
 )
+STATE_BYTES = _STATE.itemsize
 _RUN = 2**15  # numbers
 _FLOAT32, _INT64, _MANTISSA = np.dtype("float32"), np.dtype("int64"), 2**53 - 1
 # By the size of a float. NumPy is slower with Python's numbers than with these.
@@ -32,22 +33,10 @@ _BITS = {size: (np.array(2**bits - 1), np.array(2.0**-bits, f"f{size}")) for siz
 _CONSTANTS = {size: [np.array(value, f"f{size}") for value in (1, -2, 2 * math.pi)] for size in (4, 8)}
 
 
-def in_runs(count: int, draw: Callable[[int], np.ndarray]) -> np.ndarray:
-    """`draw(count)`, a run at a time, so that temporaries stay in the cache. The last run takes what is left over."""
-    if count < 2 * _RUN or pending.draws.source is not None:  # compiled code has no temporaries
-        return draw(count)
-    first = draw(_RUN)
-    values = np.empty(count, first.dtype)
-    values[:_RUN] = first
-    for start, stop in itertools.pairwise([*range(_RUN, count - _RUN + 1, _RUN), count]):
-        values[start:stop] = draw(stop - start)
-    return values
-
-
 def _in_runs(method: Callable[..., np.ndarray]) -> Callable[..., np.ndarray]:
     @functools.wraps(method)
     def draw(self: Generator, count: int, *args: Any) -> np.ndarray:
-        return method(self, count, *args) if count < _RUN else in_runs(count, lambda run: method(self, run, *args))
+        return method(self, count, *args) if count < _RUN else self.in_runs(count, lambda run: method(self, run, *args))
 
     return draw
 
@@ -88,10 +77,7 @@ class Generator:
 
     def _restore(self, raw: np.ndarray) -> None:
         if raw.size != _STATE.itemsize:
-            raise RuntimeError(
-                f"a random state has {_STATE.itemsize} bytes, not {raw.size}. "
-                "One from PyTorch's CUDA generator cannot be used: both devices draw from the CPU's stream here"
-            )
+            raise RuntimeError(f"the CPU's random state has {STATE_BYTES} bytes, not {raw.size}. The GPU's has 16")
         state = np.frombuffer(raw.tobytes(), _STATE)[0]
         if not (state["is_seeded"] and 1 <= state["left"] <= _WORDS):
             raise RuntimeError("this is not a valid random state: pass one from get_rng_state() or get_state()")
@@ -106,6 +92,21 @@ class Generator:
         twister = np.random.MT19937(0)
         np.random.RandomState(twister).seed(self._seed % 2**32)
         return twister
+
+    def on_host(self) -> Generator:
+        """The stream for a draw that only the CPU can make."""
+        return self
+
+    def in_runs(self, count: int, draw: Callable[[int], np.ndarray]) -> np.ndarray:
+        """`draw(count)`, a run at a time, so that temporaries stay in the cache. The last run takes what is left."""
+        if count < 2 * _RUN or pending.draws.source is not None:  # compiled code has no temporaries
+            return draw(count)
+        first = draw(_RUN)
+        values = np.empty(count, first.dtype)
+        values[:_RUN] = first
+        for start, stop in itertools.pairwise([*range(_RUN, count - _RUN + 1, _RUN), count]):
+            values[start:stop] = draw(stop - start)
+        return values
 
     def words(self, count: int) -> np.ndarray:
         """32-bit words, as uint64."""

@@ -8,17 +8,19 @@ from __future__ import annotations
 
 import functools
 import math
+import os
 from collections.abc import Callable
 
 import numpy as np
 
-from microtorch.arrays import Array, Shape, kernels, products, shapes
+from microtorch.arrays import Array, Shape, devices, kernels, products, shapes
 
 _RUN = 32  # the terms that one fold adds up
 _LONGEST_UNFOLDED = 128
 _LANES = 8  # neighbours in memory are added in at least this many separate sums, so such a sum may be longer
 _SHORTEST_DOT, _LONGEST_DOT = 96, 4 * _LANES * _LONGEST_UNFOLDED
 _BLAS_FLOATS = (np.dtype("float32"), np.dtype("float64"))
+_USES_TF32 = os.environ.get("CUPY_TF32", "0") != "0"  # whose products would keep only three digits of each term
 
 
 def total(array: Array, axes: Shape, keepdims: bool = False) -> Array:
@@ -146,9 +148,18 @@ def _in_any_layout(axes: Shape, result: Shape, array: Array) -> Array:
     accumulator = np.promote_types(dtype, np.float32) if dtype.kind == "f" else np.dtype(np.int64)
     if dtype.kind == "f" and array.size > _LONGEST_UNFOLDED:
         array = _shortened(array, axes, accumulator)
-    sums = np.add.reduce(array, axes, accumulator) if type(array) is np.ndarray else array.sum(axes, accumulator)
+    sums = np.add.reduce(array, axes, accumulator) if type(array) is np.ndarray else _sum(array, axes, accumulator)
     sums = kernels.contiguous(sums.astype(dtype) if dtype == np.float16 else sums)
     return sums if sums.shape == result else sums.reshape(result)
+
+
+def _sum(array: Array, axes: Shape, accumulator: np.dtype) -> Array:
+    """A short sum. CuPy's quick reductions are for the last axes, so over the first ones it is a product with ones."""
+    count, rest = math.prod(array.shape[: len(axes)]), array.shape[len(axes) :]
+    is_leading = axes == tuple(range(len(axes))) and count > 1 and math.prod(rest) > 1 and array.dtype in _BLAS_FLOATS
+    if not is_leading or _USES_TF32 or devices.on_host(array) or not array.flags.c_contiguous:
+        return array.sum(axes, accumulator)
+    return (kernels.full(array, (count,), 1) @ array.reshape(count, -1)).reshape(rest)
 
 
 def _shortened(array: Array, axes: Shape, accumulator: np.dtype) -> Array:
@@ -170,7 +181,7 @@ def _folded(array: Array, axis: int, accumulator: np.dtype) -> Array:
     runs = -(-length // _RUN)
     run, left_over = divmod(length, runs)
     even = array[shapes.along(axis, slice(run * runs))]
-    sums = even.reshape(*array.shape[:axis], run, runs, *array.shape[axis + 1 :]).sum(axis, accumulator)
+    sums = _sum(even.reshape(*array.shape[:axis], run, runs, *array.shape[axis + 1 :]), (axis,), accumulator)
     if left_over:
         sums[shapes.along(axis, slice(left_over))] += array[shapes.along(axis, slice(run * runs, None))]
     return sums

@@ -8,28 +8,31 @@ from typing import Self
 import numpy as np
 
 from microtorch.arrays import dtypes
-from microtorch.random import default_generator
+from microtorch.random import stream_for
 from microtorch.tensors import Tensor
 
 
 class _Stream:
     """Single numbers from the default generator. It reads ahead, and at the end gives back what it has not used."""
 
+    def __init__(self, like: Tensor) -> None:
+        self.source = stream_for(None, like).on_host()
+
     def __enter__(self) -> Self:
-        self.spare, self.ahead = default_generator._spare_normal, iter(list[float]())
-        self.go_back, self.run = default_generator._bookmark(), 0
+        self.spare, self.ahead = self.source._spare_normal, iter(list[float]())
+        self.go_back, self.run = self.source._bookmark(), 0
         return self
 
     def __exit__(self, *exception: object) -> None:
         self.go_back()
-        default_generator.pairs(self.run - len(list(self.ahead)))
-        default_generator._spare_normal = self.spare
+        self.source.pairs(self.run - len(list(self.ahead)))
+        self.source._spare_normal = self.spare
 
     def uniform(self) -> float:
         for number in self.ahead:
             return number
-        self.go_back, self.run = default_generator._bookmark(), min(2 * self.run + 64, 4096)
-        self.ahead = iter(default_generator.uniform(self.run, np.dtype(np.float64)).tolist())
+        self.go_back, self.run = self.source._bookmark(), min(2 * self.run + 64, 4096)
+        self.ahead = iter(self.source.uniform(self.run, np.dtype(np.float64)).tolist())
         return next(self.ahead)
 
     def normal(self) -> float:
@@ -54,7 +57,7 @@ def gamma(shape: Tensor) -> Tensor:
     shapes = _parameters("Gamma", shape)
     with np.errstate(all="ignore"):  # these are rounded as in PyTorch
         powers, centres = np.where(shapes < 1, 1 / shapes, 0), shapes + (shapes < 1) - np.float32(1 / 3)
-    with _Stream() as stream:
+    with _Stream(shape) as stream:
         draws = [_gamma(stream, *pair) for pair in zip(powers.tolist(), centres.tolist())]
     return shape.new_tensor(np.maximum(draws, np.finfo(shapes.dtype).tiny).reshape(shape.shape))
 
@@ -74,7 +77,7 @@ def _gamma(stream: _Stream, power: float, centre: float) -> float:
 def poisson(rate: Tensor) -> Tensor:
     """A draw from the Poisson distribution of each `rate`."""
     rates = _parameters("Poisson", rate).tolist()
-    with _Stream() as stream:
+    with _Stream(rate) as stream:
         draws = [(_few_events if one < 10 else _many_events)(stream, one) if one else 0 for one in rates]
     return rate.new_tensor(np.array(draws, np.float64).reshape(rate.shape))
 

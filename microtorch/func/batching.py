@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 from collections.abc import Callable
 from typing import Any
 
 from microtorch.func import trees
 from microtorch.ops import stack
-from microtorch.random import get_rng_state, set_rng_state
+from microtorch.random import default_generator, fork_rng, gpu_generator
 from microtorch.tensors import Tensor
 
 __all__ = ["vmap"]
@@ -50,16 +51,19 @@ def vmap(
             else [value.sum(dim, dtype=value.dtype)]
             for value, dim in zip(values, dims)
         ]
-        state, results = None if randomness == "different" else get_rng_state(), []
-        for sample in zip(*columns):
-            if randomness == "same" and state is not None:
-                set_rng_state(state)
-            results.append(func(*trees.filled(args, sample), **kwargs))
-        if randomness == "error" and state is not None and not get_rng_state().equal(state):
+        before, results = _random_states() if randomness == "error" else None, []
+        for count, sample in enumerate(zip(*columns), 1):
+            with fork_rng() if randomness == "same" and count < size else contextlib.nullcontext():
+                results.append(func(*trees.filled(args, sample), **kwargs))
+        if before is not None and _random_states() != before:
             raise RuntimeError('the function given to vmap draws random numbers: pass randomness="different" or "same"')
         return _stacked(results, out_dims, size)
 
     return batched
+
+
+def _random_states() -> list[bytes]:
+    return [generator.get_state().numpy().tobytes() for generator in (default_generator, gpu_generator)]
 
 
 def _batch_size(values: list[Any], dims: list[Any]) -> int:

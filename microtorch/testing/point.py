@@ -11,7 +11,7 @@ import numpy as np
 from microtorch.arrays import dtypes
 from microtorch.extensions.differentiate import grad
 from microtorch.extensions.grad_mode import enable_grad
-from microtorch.random import default_generator
+from microtorch.random import fork_rng, manual_seed
 from microtorch.tensors import Tensor
 from microtorch.testing import libraries
 from microtorch.testing.bridge import call_across
@@ -51,7 +51,7 @@ def check_at(
         advice = f"\n{_FIRST_ORDER_ONLY}" * (which == "second")
         raise GradcheckError(f"The {which} derivative is wrong.\n{report(probe, fault, hints)}{shown}{advice}")
 
-    with _float64_by_default_and_random_stream_kept(), np.errstate(all="ignore"), enable_grad():
+    with _float64_by_default(), fork_rng(), np.errstate(all="ignore"), enable_grad():
         if other := libraries.intruder(chosen, call):
             if library is None:
                 return check_at(function, arguments, order, rtol, library=other, is_extreme=is_extreme, hints=hints)
@@ -99,7 +99,7 @@ def _subject(function: Any, given: Sequence[Any], library: Library) -> tuple[Cal
     def call() -> Any:
         if isinstance(library, Foreign):
             return call_across(library, function, arguments, parameters)
-        default_generator.manual_seed(0)  # so that dropout and the like give the same function each time
+        manual_seed(0)  # so that dropout and the like give the same function each time
         return function(*_each_floating(_copy_with_layout, arguments))  # it may write to them
 
     return call, {name: tensor for name, tensor in named.items() if tensor.requires_grad}
@@ -145,12 +145,10 @@ def _copy_with_layout(tensor: Tensor) -> Tensor:
 
 
 @contextlib.contextmanager
-def _float64_by_default_and_random_stream_kept() -> Iterator[None]:
-    dtype, stream = dtypes.get_default_dtype(), dict(vars(default_generator))
+def _float64_by_default() -> Iterator[None]:
+    dtype = dtypes.get_default_dtype()
     dtypes.set_default_dtype(dtypes.float64)
     try:
         yield
     finally:
         dtypes.set_default_dtype(dtype)
-        vars(default_generator).clear()
-        vars(default_generator).update(stream)

@@ -20,6 +20,7 @@ from microtorch.nn import Module
 from microtorch.tensors import Tensor
 
 Names = Module | Mapping[str, Tensor] | Iterable[tuple[str, Tensor]] | None
+_PLAIN_NAMES = {"rsub": "sub", "true_divide": "div"}
 _LONGEST_NAME = 80
 _MOST_ELEMENTS = 8  # in a value or a gradient that is shown
 
@@ -77,7 +78,7 @@ def sketch(tensor: Tensor, names: Names, max_nodes: int) -> tuple[list[Entry], l
 
 def _op_name(node: Node) -> str:
     op = outputs.source(node).op
-    return "" if op is None else _printable(op.name.removesuffix("_over"))
+    return "" if op is None else _printable(_PLAIN_NAMES.get(op.name, op.name.removesuffix("_over")))
 
 
 def _parents(node: Node) -> list[Node]:

@@ -138,7 +138,7 @@ def test_a_typo_gets_its_near_match(tmp_path, use, meant):
     assert f"Did you mean {meant}?" in printed and "not offered" not in printed
 
 
-def test_the_list_of_names_that_are_left_out_is_current(torch):
+def test_the_list_of_names_that_are_left_out_is_current(torch, exact_torch):
     assert public_api.LEFT_OUT.read_text().split() == left_out_afresh().split(), "run tests/support/public_api.py"
 
 
@@ -162,7 +162,7 @@ def test_a_tensor_of_real_pytorch_is_called_that(torch, use):
         eval(use, {"microtorch": microtorch, "ours": microtorch.ones(1), "theirs": torch.ones(1)})
 
 
-def test_the_version_is_that_of_the_pytorch_that_is_followed(tmp_path, torch):
+def test_the_version_is_that_of_the_pytorch_that_is_followed(tmp_path, torch, exact_torch):
     code = """import torch
 v = torch.__version__
 print(v.split("+")[0], v > "2.9", v >= (1, 13), v < "2.13.1", v > "2.13.0a0", v == "nightly", torch.version.cuda)"""

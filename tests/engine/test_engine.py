@@ -255,7 +255,7 @@ def test_read_only_arrays_can_be_read_but_not_written():
         (lambda: torch.ones(2, 3) @ torch.ones(2, 3), r"\[2, 3\] and \[2, 3\].*\.T"),
         (lambda: nn.Linear(2, 1)(torch.ones(4, 3)), r"\[4, 3\].*in_features"),
         (lambda: nn.Linear(2, 1)(torch.ones(2).double()), r"float64 and float32.*\.float\(\)"),
-        (lambda: nn.Linear(2, 1)(np.ones(2)), r"ndarray.*microtorch\.tensor"),
+        (lambda: nn.Linear(2, 1)(np.ones(2)), r"ndarray.*with torch\.tensor"),
         (lambda: (leaf([1.0, 2.0]) * 2).backward(), r"\[2\].*\.sum\(\)"),
         (lambda: leaf([1.0]).add_(1), r"leaf.*no_grad"),
         (lambda: nn.BCELoss()(torch.ones(3, 1), torch.ones(3)), r"\[3\].*\[3, 1\].*squeeze"),

@@ -44,7 +44,7 @@ def test_repr_of_any_tensor(torch, shape, dtype, scale, kind, requires_grad, opt
     F.binary_cross_entropy_with_logits(x, x); F.gelu(x); F.leaky_relu(x); F.embedding(torch.tensor([0]), x); x.t()
     x.permute(1, 0); x.masked_fill(x > 1, 0); x.abs(); x.sqrt(); x.log()""".replace("\n", ";").split(";"),
 )
-def test_common_nodes_have_pytorchs_names(torch, expression):
+def test_common_nodes_have_pytorchs_names(torch, exact_torch, expression):
     def text(library):
         x = library.tensor([[1.0, 2.0], [3.0, 4.0]], requires_grad=True)
         return repr(eval(expression.strip(), {"x": x, "torch": library, "F": library.nn.functional})).split("grad_fn=")[

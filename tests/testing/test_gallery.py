@@ -137,8 +137,8 @@ def test_each_correction_passes(name):
     check_gradients(function(microtorch, mistake.forward, mistake.right), *mistake.shapes)
 
 
-def test_the_docs_give_both_counts():
-    torch = pytest.importorskip("torch")
+def test_the_docs_give_both_counts(exact_torch):
+    torch = exact_torch
 
     def passes(mistake):
         torch.manual_seed(0)

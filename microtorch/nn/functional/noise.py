@@ -7,9 +7,8 @@ import warnings
 import numpy as np
 
 from microtorch.arrays import dtypes
-from microtorch.arrays.stream import in_runs
 from microtorch.extensions.declaring import composite
-from microtorch.random import default_generator, in_memory_order
+from microtorch.random import in_memory_order, stream_for
 from microtorch.tensors import Tensor
 from microtorch.tensors.creation import leaf
 
@@ -51,8 +50,8 @@ def _noise(input: Tensor, count: int, p: float) -> np.ndarray:
     dtypes.require_floating("dropout", input)
     if p == 1:
         return np.zeros(count, input._array.dtype)
-    dtype = input._array.dtype
-    return in_runs(count, lambda run: default_generator.below(run, 1 - p).astype(dtype) * float(1 / (1 - p)))
+    stream, dtype = stream_for(None, input), input._array.dtype
+    return stream.in_runs(count, lambda run: stream.below(run, 1 - p).astype(dtype) * float(1 / (1 - p)))
 
 
 def _masked(input: Tensor, noise: np.ndarray, inplace: bool) -> Tensor:

@@ -36,7 +36,7 @@ class DistributedSampler(Sampler[int]):
 
     def __iter__(self) -> Iterator[int]:
         size, generator = len(self.dataset), Generator().manual_seed(self.seed + self.epoch)
-        order = randperm(size, generator=generator).numpy() if self.shuffle else np.arange(size)
+        order = randperm(size, generator=generator, device="cpu").numpy() if self.shuffle else np.arange(size)
         return iter(np.resize(order, self.total_size)[self.rank :: self.num_replicas].tolist())
 
     def __len__(self) -> int:

@@ -8,7 +8,7 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from . import _functions, cuda, linalg
+from . import _functions, cuda, linalg, random
 from ._array import array, asarray, asnumpy, from_dlpack, ndarray
 from .cuda import get_default_memory_pool, transfers
 
@@ -21,6 +21,7 @@ __all__ = [
     "get_default_memory_pool",
     "linalg",
     "ndarray",
+    "random",
     "transfers",
 ]
 __version__ = "14.1.0"

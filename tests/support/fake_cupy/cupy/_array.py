@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from .cuda import Device, Memory, transfers
+from .cuda import Device, get_allocator, transfers
 
 SCALARS = (bool, int, float, complex, np.bool_, np.number)
 DLPACK_CPU, DLPACK_CUDA = (1, 0), (2, 0)
@@ -21,7 +21,7 @@ def wrap(data, source=None):
     if source is None:
         if data.dtype.char not in "?bBhHiIlLqQefdFD":
             raise ValueError(f"Unsupported dtype {data.dtype}")
-        result._base, result._memory = None, Memory(data.nbytes)
+        result._base, result._memory = None, get_allocator()(data.nbytes)
     else:
         result._base, result._memory = source if source._base is None else source._base, source._memory
     return result

@@ -1,5 +1,6 @@
 """The pretend device: its runtime, its memory and a count of its traffic with the host."""
 
+import time
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from types import SimpleNamespace
@@ -10,6 +11,10 @@ runtime = SimpleNamespace(
     driverGetVersion=lambda: 12080,
     deviceSynchronize=lambda: None,
 )
+
+
+CAPACITY = 2**40
+curand = SimpleNamespace(CURAND_RNG_PSEUDO_PHILOX4_32_10=161)
 
 
 def is_available():
@@ -74,10 +79,53 @@ class Memory:
         self._pool._used -= self.size
 
 
+class OutOfMemoryError(MemoryError):
+    """One allocation asked for more than `CAPACITY`."""
+
+
+def _malloc(size):
+    if size > CAPACITY:
+        raise OutOfMemoryError(f"Out of memory allocating {size:,} bytes.")
+    return Memory(size)
+
+
+def get_allocator():
+    """The function that every allocation calls."""
+    return _allocator
+
+
+def set_allocator(allocator):
+    """Replace that function."""
+    global _allocator
+    _allocator = allocator
+
+
+class Event:
+    """Work is done at once, so an event is the time when it was recorded."""
+
+    done = True
+
+    def __init__(self, block=False, disable_timing=False, interprocess=False):
+        self._time = None
+
+    def record(self, stream=None):
+        """Note the time."""
+        self._time = time.perf_counter()
+
+    def synchronize(self):
+        """Return at once."""
+
+
+def get_elapsed_time(start_event, end_event):
+    """Milliseconds."""
+    return 1000 * (end_event._time - start_event._time)
+
+
 def get_default_memory_pool():
     """The pool that every array comes from."""
     return _pool
 
 
-_pool = MemoryPool()
+_pool, _allocator = MemoryPool(), _malloc
+memory = SimpleNamespace(OutOfMemoryError=OutOfMemoryError)
 transfers = Transfers()
