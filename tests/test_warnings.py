@@ -7,7 +7,8 @@ import pytest
 import microtorch
 
 LIKELY_BUGS = """(x * 2).grad; x.view(3, 2).grad; F.softmax(x); F.log_softmax(x); x[0, 0].std(); x[:1].var(0)
-x.var(correction=6); x[:0].std(); F.dropout2d(x[None]); F.mse_loss(x, x[0]); F.l1_loss(x[0], x)"""
+x.var(correction=6); x[:0].std(); torch.std(x[0, 0])
+torch.tensor(x); F.dropout2d(x[None]); F.mse_loss(x, x[0]); F.l1_loss(x[0], x)"""
 CORRECT = """x.grad; x.detach().grad; retained(x * 2).grad; F.softmax(x, 1); x[0, 0].std(unbiased=False); x.var(0)
 F.dropout2d(x[None, None]); torch.testing.assert_close(x, x); torch.nn.utils.rnn.pack_padded_sequence(x, lengths)"""
 

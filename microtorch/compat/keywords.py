@@ -13,23 +13,10 @@ from microtorch.ops.layouts import laid_out, strided
 from microtorch.tensors import Tensor
 
 _EXTRA = frozenset({"out", "layout", "pin_memory", "memory_format"})
-_FACTORIES = frozenset(
-    [
-        "zeros",
-        "ones",
-        "empty",
-        "full",
-        "eye",
-        "arange",
-        "range",
-        "linspace",
-        "logspace",
-        "rand",
-        "randn",
-        "randint",
-        "randperm",
-    ]
-)
+_FACTORIES = {
+    "zeros", "ones", "empty", "full", "eye", "arange", "range", "linspace", "logspace", "rand", "randn", "randint",
+    "randperm",
+}  # fmt: skip
 
 
 def accepting(name: str, function: Callable[..., Any]) -> Callable[..., Any]:

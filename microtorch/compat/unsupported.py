@@ -79,6 +79,7 @@ def function(what: str, instead: str) -> Callable[..., NoReturn]:
     """A function that programs may name, but not call."""
 
     def refuse(*args: Any, **kwargs: Any) -> NoReturn:
+        """Not offered: calling this raises."""
         raise NotImplementedError(f"{what} is not offered: {instead}. {advice()}")
 
     return refuse

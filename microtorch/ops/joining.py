@@ -214,9 +214,9 @@ def column_stack(tensors: Sequence[Tensor]) -> Tensor:
 
 
 @composite
-def trapezoid(y: Tensor, x: Tensor | None = None, *, dx: float | None = None, dim: int = -1) -> Tensor:
+def trapezoid(y: Tensor, x: Tensor | None = None, *, dx: float = 1, dim: int = -1) -> Tensor:
     """The area under straight lines through the heights `y`, which stand at `x` or are `dx` apart."""
-    if x is not None and dx is not None:
+    if x is not None and dx != 1:
         raise TypeError("trapezoid takes x or dx, not both")
     if dtypes.boolean in (y.dtype, (y if x is None else x).dtype):
         raise RuntimeError("trapezoid is not defined for bool tensors")
@@ -224,7 +224,7 @@ def trapezoid(y: Tensor, x: Tensor | None = None, *, dx: float | None = None, di
     heights = y.movedim(dim, -1)
     sides = heights[..., 1:] + heights[..., :-1]
     if x is None:
-        return sides.sum(-1) * ((1 if dx is None else dx) / 2)
+        return sides.sum(-1) * (dx / 2)
     if x.ndim == 1 and len(x) != y.size(dim):
         raise RuntimeError(f"trapezoid needs an x for each of the {y.size(dim)} heights, not {len(x)}")
     places = x if x.ndim == 1 else x[(None,) * (y.ndim - x.ndim)].movedim(dim, -1)

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import math
-import warnings
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from microtorch.arrays import Array, Shape, devices, dtypes, shapes, sums
+from microtorch.arrays import Array, Shape, devices, dtypes, errors, shapes, sums
 from microtorch.arrays.shapes import Dims
 from microtorch.engine.tensor import TensorBase, wrap
 from microtorch.extensions.declaring import composite, op
@@ -51,9 +50,7 @@ def _axes_and_divisor(
     count = shapes.count(input.shape, axes)
     divisor = count - (bool(unbiased) if correction is None else correction)
     if divisor <= 0:
-        warnings.warn(
-            f"{name}(): degrees of freedom is <= 0, as there are only {count} values to compare", stacklevel=4
-        )
+        errors.warn(f"{name}(): degrees of freedom is <= 0, as there are only {count} values to compare")
     return axes, max(divisor, 0)
 
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import builtins
 import functools
 import math
-import warnings
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -54,7 +53,7 @@ def tensor(data: Any, *, dtype: DType = None, device: DeviceLike = None, require
 def _warn_of_lost_history(name: str, data: Any) -> None:
     if isinstance(data, TensorBase):
         advice = "write x.detach().clone() if you mean that, or x.clone() to let gradients through"
-        warnings.warn(f"{name}(x) copies the tensor x without its history: {advice}", UserWarning, stacklevel=3)
+        errors.warn(f"{name}(x) copies the tensor x without its history: {advice}")
 
 
 def _copied(data: Any, dtype: DType, device: DeviceLike, requires_grad: bool) -> Tensor:

@@ -87,7 +87,7 @@ def _search(check: Callable[..., int], arguments: st.SearchStrategy[Any], exampl
         try:
             check(latest, hints=True)  # hypothesis ends on the simplest failure
         except GradcheckError as explained:
-            raise explained from None
+            raise explained.with_traceback(None) from None
         raise
     return measured
 

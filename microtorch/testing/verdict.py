@@ -8,12 +8,10 @@ such as `relu` at 0 or a tie in `max`, is gone there, while a wrong rule is stil
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 
 from microtorch.testing.diagnosis import Fault
-from microtorch.testing.probe import Probe, flat
+from microtorch.testing.probe import OUTSIDE_DOMAIN, Probe, flat
 
 _STEP = 1e-6
 _STEPS = 1e-2 / 3.7 ** np.arange(12)
@@ -86,24 +84,25 @@ class _Inspection:
             slopes = np.array([self.checked(self.probe.numeric_or_nan(name, elements, direction, h)) for h in _STEPS])
             for row in doubtful:
                 best = _ruling_out(claimed[row], slopes[:, row], _ROUNDING * sizes[row] / _STEPS + negligible, rtol)
-                if best is not None:
+                # At an extreme point a function may swing faster than any step can follow, so two must agree closely.
+                if best is not None and (not self.is_extreme or np.isclose(slopes[:, row], best, 1e-3, 0).sum() > 1):
                     return int(row), best
         return None
 
     def fault(self, name: str, row: int, element: int, numeric: float) -> Fault:
-        probe, claimed = self.probe, self.jacobians[name][row, element]
-        is_undefined = not np.isfinite(claimed) and self.is_smooth(row, name, [element])
-        # A pole, such as that of atan2 at the origin, may show only along another input.
-        is_undefined = is_undefined and all(self.is_smooth(row, other, ...) for other in probe.inputs if other != name)
-        return Fault(
-            name, self.rows[row] if row < len(self.rows) else probe.size, element, claimed, numeric, is_undefined
-        )
+        claimed, place = self.jacobians[name][row, element], self.rows[row] if row < len(self.rows) else self.probe.size
+        # A pole may show only along another input, as for atan2 at the origin, or only in another output.
+        is_undefined = not np.isfinite(claimed) and all(map(self.is_smooth, self.probe.inputs))
+        return Fault(name, place, element, claimed, numeric, is_undefined)
 
-    def is_smooth(self, row: int, name: str, elements: Any) -> bool:
-        """Whether the slopes to the left and to the right agree, when `elements` of one input move."""
-        steps = _STEP, -2 * _STEP
-        right, left = (self.checked(self.probe.nudged(name, elements, h) - self.values)[row] / h for h in steps)
-        return bool(np.isfinite(right) and np.isclose(left, right, rtol=1e-3, atol=1e-4))
+    def is_smooth(self, name: str) -> bool:
+        """Whether every output has the same slope to the left and to the right, when one input moves."""
+        direction, steps = self.rng.uniform(0.5, 1, self.probe.inputs[name].numel()), (_STEP, -2 * _STEP)
+        try:
+            right, left = ((self.probe.nudged(name, ..., h * direction) - self.values) / h for h in steps)
+        except OUTSIDE_DOMAIN:
+            return False
+        return bool(np.isfinite(right).all() and np.allclose(left, right, rtol=1e-3, atol=1e-4))
 
 
 def _ruling_out(claimed: float, slopes: np.ndarray, rounding: np.ndarray, rtol: float) -> float | None:

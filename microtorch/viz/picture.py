@@ -89,13 +89,14 @@ class _Picture:
         )
         bare = {"shape": "plaintext", "style": "", "width": "0", "height": "0"}
         for name, (lines, colour) in self.boxes.items():
-            graph.node(name, literally(lines), {"fillcolor": colour} if colour else bare)
+            graph.node(name, literally(lines), **({"fillcolor": colour} if colour else bare))
         graph.edges(self.arrows)
         return graph
 
     def as_mermaid(self) -> Mermaid:
         def literally(line: str) -> str:
-            # A label is Markdown and HTML, and may name icons or hold formulas. A character's number is none of those.
+            # A label is Markdown and HTML, unless it gives characters by number. Even then, $$ would start a formula.
+            line = line.replace("$", "$\N{ZERO WIDTH SPACE}")
             return "".join(letter if letter.isalnum() or letter in " ," else f"#{ord(letter)};" for letter in line)
 
         lines = [f"flowchart {self.direction}"]

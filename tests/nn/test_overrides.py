@@ -33,7 +33,7 @@ def private(names):
 
 @pytest.mark.parametrize(("namespace", "name"), CLASSES, ids=[name for _, name in CLASSES])
 def test_private_names_are_pytorchs_or_marked_as_ours(torch, namespace, name):
-    on_instances = {"_parameters", "_buffers", "_modules", "_opt_called"}
+    on_instances = {"_parameters", "_buffers", "_modules", "_opt_called"} | set(vars(torch.nn.Module()))
     assert private(dir(getattr(namespace, name))) - on_instances <= set(dir(counterpart(torch, namespace, name)))
 
 

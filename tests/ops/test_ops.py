@@ -23,7 +23,10 @@ each_row = pytest.mark.parametrize("row", ROWS, ids=lambda row: row.id)
 @given(data=st.data())
 def test_first_and_second_derivatives_match_finite_differences(row, device, data):
     arguments, make = row.draw(Draw(data.draw, device))
-    check_at(make(microtorch), arguments)
+    function = make(microtorch)
+    for parameter in list(function.parameters())[1:] if row.is_composed else ():
+        parameter.requires_grad_(False)
+    check_at(function, arguments)
 
 
 def values_and_gradients(library, make, arguments):

@@ -109,6 +109,8 @@ def survey(rules):
         for name, tamper in rules.items():
             stack.enter_context(tamper(noting(name)))
         for place, row in enumerate(ROWS):
+            if row.is_composed:
+                continue
             current = place, "cuda" if row.variant == "device" else "cpu"
             check(row, current[1])
     return users, nonzero

@@ -711,13 +711,14 @@ layer("LazyConv1d", lambda d: (((1, 2, 3), 2, 2), d.x((2, 3))), **lazy("LazyConv
 layer("LazyConv2d", lambda d: (((1, 2, 3, 3), 2, 2), d.x((2, 2, 3))), **lazy("LazyConv2d"))
 layer("LazyBatchNorm1d", lambda d: (((2, 4, 3),), images(d, 1)), **lazy("LazyBatchNorm1d"))
 layer("LazyBatchNorm2d", lambda d: (((2, 1, 2, 2),), d.distinct((2, 1, 2, 2))), **lazy("LazyBatchNorm2d"))
-layer("TransformerDecoderLayer", lambda d: ((4, 2, 2, (a := decoding(d))[0]), a[1]))
+layer("TransformerDecoderLayer", lambda d: ((4, 2, 2, (a := decoding(d))[0]), a[1]), is_composed=True)
 layer(
     "TransformerDecoder",
     lambda d: ((4, 2, 2, (a := decoding(d))[0]), a[1]),
     call=lambda lib, *a, **k: lib.nn.TransformerDecoder(lib.nn.TransformerDecoderLayer(*a, **k), 2),
+    is_composed=True,
 )
-layer("Transformer", lambda d: ((4, 2, 1, 1, 2, (a := decoding(d))[0]), a[1]))
+layer("Transformer", lambda d: ((4, 2, 1, 1, 2, (a := decoding(d))[0]), a[1]), is_composed=True)
 functional(
     "scaled_dot_product_attention",
     lambda d: (d.x((4, 2, 2)), d.x((2, 3, 2)), d.x((2, 3, 1)), {"enable_gqa": True}),

@@ -92,6 +92,7 @@ class Row:
     call: object = None
     variant: str = ""
     is_layer: bool = False
+    is_composed: bool = False  # of other rows alone, and too large to nudge all its parameters
     tolerance: dict = field(default_factory=dict)
 
     @property

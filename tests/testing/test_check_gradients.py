@@ -39,6 +39,8 @@ RIGHT = {
     "large offset": lambda x: (x.sin() + 1e7) - 1e7,
     "cancels": lambda x: x.exp() / x.exp() - 1,
     "steep": lambda x: (300 * x).sin(),
+    "swings at large inputs": lambda x: x.exp().sin(),
+    "poles": lambda x: x.digamma() + x.abs() ** x,
     "saturated": lambda x: (60 * x).sigmoid(),
     "partly undefined": lambda a, b: a.log() / b + a.sqrt(),
     "float32 inside": lambda x: x.float().tanh().double(),

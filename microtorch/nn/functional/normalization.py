@@ -78,14 +78,14 @@ def _batch_norm(
     count = shapes.count(input.shape, axes)
 
     share, floor = kernels.number_for(input, 1 / (count or 1)), kernels.number_for(input, float(eps))
-    minus_share = kernels.number_for(input, -1 / (count or 1))
+    minus_share, size = kernels.number_for(input, -1 / (count or 1)), kernels.number_for(input, float(count or 1))
 
     def forward(input: Array, scale: Array, shift: Array) -> tuple[Array, ...]:
         # Both moments come from one pass, taken about a guess that is near enough for little to cancel.
         sample = input[: -(-input.shape[0] // 8)]
         guess = kept_sum(sample, axes) / shapes.count(sample.shape, axes)
         deviations = input - guess
-        error = kept_sum(deviations, axes) * share
+        error = kept_sum(deviations, axes) / size  # exact for equal values, as a product with `share` is not
         variance = abs(kept_dot(deviations, deviations, axes) * share - error * error)
         inverse_std = rsqrt(variance + floor)
         gain = inverse_std if scale is None else inverse_std * scale
