@@ -46,7 +46,8 @@ F.interpolate(image, scale_factor=2, mode='bilinear'); F.instance_norm(image); F
 F.prelu(x, row); F.kl_div(x, y.detach(), reduction='sum'); F.cosine_similarity(x, y); F.adaptive_max_pool2d(image, 2)
 torch.cdist(x, y); torch.searchsorted(row.detach().sort().values, x.detach()); x.scatter_reduce(1, index, y, 'amax')
 x.quantile(0.3, 1); torch.isin(index, labels); x.take(index); x.take_along_dim(index, 1); x.index_fill(0, labels, 0)
-x.index_put((labels,), y); x.diff(); x.unfold(1, 2, 2); x.nanmean(1); torch.var_mean(x, 1); x.cov(); torch.trapezoid(x)
+x.index_put((labels,), y, True); x.diff()
+x.unfold(1, 2, 2); x.nanmean(1); torch.var_mean(x, 1); x.cov(); torch.trapezoid(x)
 torch.tensordot(x, y, 1); x[None].baddbmm(x[None], y[None]); row.diag_embed(); x.fmod(y); x.logaddexp(y)"""
 EXPRESSIONS = [
     *(f"x.{name}()" for name in UNARY.split()),

@@ -18,7 +18,8 @@ OUR_OWN = {
     "broadcastable_shapes",
     "broadcastable_tensors",
 }
-RECIPES = {"words", "pairs", "uniform", "below", "normal", "integers", "permutation"}  # a Generator's inner workings
+# A Generator's inner workings.
+RECIPES = {"words", "pairs", "uniform", "below", "normal", "integers", "permutation", "in_runs", "on_host"}
 UNLISTED = {"axis", "pure", "memory_format"}  # ours alone, or missing from PyTorch's stubs
 WRONG_IN_PYTORCHS_STUBS = {("Tensor", "requires_grad_")}
 

@@ -253,13 +253,24 @@ def cdist(x1: Tensor, x2: Tensor, p: float = 2.0, compute_mode: str = "use_mm_fo
 
 
 @composite
-def cov(input: Tensor, *, correction: int = 1) -> Tensor:
-    """The covariance of each row with each other. A column is one observation."""
+def cov(
+    input: Tensor, *, correction: int = 1, fweights: Tensor | None = None, aweights: Tensor | None = None
+) -> Tensor:
+    """The covariance of each row with each other. A column is one observation, of a frequency and an importance."""
     if input.ndim > 2 or input.dtype is dtypes.boolean:
         raise RuntimeError(f"cov needs numbers in at most 2 dimensions, not {input.dtype} in {input.ndim}")
     rows = input if input.ndim == 2 else input.reshape(1, input.numel())
-    deviations = rows - rows.sum(1, True) / rows.size(1)
-    return (deviations @ deviations.T / max(rows.size(1) - correction, 0)).squeeze()
+    weights = rows.new_ones(rows.size(1), dtype=dtypes.int64)
+    for given, kind in ((fweights, "integer fweights"), (aweights, "floating-point aweights")):
+        if given is not None:
+            fits = given.ndim < 2 and given.numel() == len(weights) and given.is_floating_point() == (given is aweights)
+            if not fits or (given < 0).any() or (given.numel() and not given.any()):
+                raise RuntimeError(f"cov needs {len(weights)} {kind}, none negative and not all zero")
+            weights = weights * given
+    total = weights.sum()
+    deviations = rows - (rows * weights).sum(1, True) / total
+    lost = correction if aweights is None or not correction else correction * (weights * aweights).sum() / total
+    return (deviations @ (deviations * weights).T / (total - lost).clamp(min=0)).squeeze()
 
 
 @composite

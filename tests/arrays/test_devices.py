@@ -182,7 +182,7 @@ def test_topk_and_median_rank_nan_highest(device):
     assert x.median(1).indices.tolist() == [1, 49]
 
 
-def test_random_tensors_like_a_permuted_one_are_the_same_on_both_devices():
+def test_random_tensors_like_a_permuted_one_are_the_same_on_both_devices(one_stream):
     drawn = []
     for device in ("cpu", "cuda"):
         torch.manual_seed(0)
@@ -238,22 +238,21 @@ class LastOutput(nn.Module):
         return result[0][-1]
 
 
-STEPS = {  # a model, its input's shape, and how many masks it must upload
-    "dense": (lambda: [nn.Linear(3, 8), nn.BatchNorm1d(8), nn.GELU(), nn.Dropout(), nn.Linear(8, 4)], (5, 3), 1),
+STEPS = {  # a model, and its input's shape
+    "dense": (lambda: [nn.Linear(3, 8), nn.BatchNorm1d(8), nn.GELU(), nn.Dropout(), nn.Linear(8, 4)], (5, 3)),
     "convolution": (
         lambda: [nn.Conv2d(1, 2, 3), nn.ReLU(True), nn.MaxPool2d(2), nn.AvgPool2d(1), nn.Flatten(), nn.Linear(8, 4)],
         (5, 1, 6, 6),
-        0,
     ),
-    "recurrent": (lambda: [nn.LSTM(3, 4), LastOutput()], (6, 5, 3), 0),
-    "attention": (lambda: [nn.TransformerEncoderLayer(4, 2, 8, 0.0), nn.Flatten()], (5, 1, 4), 0),
+    "recurrent": (lambda: [nn.LSTM(3, 4), LastOutput()], (6, 5, 3)),
+    "attention": (lambda: [nn.TransformerEncoderLayer(4, 2, 8, 0.0), nn.Flatten()], (5, 1, 4)),
 }
 
 
 @pytest.mark.parametrize("optimizer", ["SGD", "Adam", "AdamW", "RMSprop", "Adadelta"])
 @pytest.mark.parametrize("name", STEPS)
 def test_a_step_waits_for_the_gpu_only_to_check_its_targets_and_return_its_loss(name, optimizer, transfers):
-    layers, shape, masks = STEPS[name]
+    layers, shape = STEPS[name]
     model, x, y = nn.Sequential(*layers()).cuda(), torch.randn(shape).cuda(), torch.randint(4, (5,)).cuda()
     # To join over 8 arrays, CuPy uploads a table of pointers. Clipping joins norms, and packs gradients or values.
     tables = {"SGD": 1, "AdamW": 3}.get(optimizer, 2) if len(list(model.parameters())) > 8 else 0
@@ -266,4 +265,4 @@ def test_a_step_waits_for_the_gpu_only_to_check_its_targets_and_return_its_loss(
         nn.utils.clip_grad_norm_(model.parameters(), 1.0)
         optimizer.step()
         loss.item()
-    assert (transfers.to_host, transfers.to_device) == (2, masks + tables)
+    assert (transfers.to_host, transfers.to_device) == (2, tables)

@@ -711,6 +711,7 @@ layer("LazyConv1d", lambda d: (((1, 2, 3), 2, 2), d.x((2, 3))), **lazy("LazyConv
 layer("LazyConv2d", lambda d: (((1, 2, 3, 3), 2, 2), d.x((2, 2, 3))), **lazy("LazyConv2d"))
 layer("LazyBatchNorm1d", lambda d: (((2, 4, 3),), images(d, 1)), **lazy("LazyBatchNorm1d"))
 layer("LazyBatchNorm2d", lambda d: (((2, 1, 2, 2),), d.distinct((2, 1, 2, 2))), **lazy("LazyBatchNorm2d"))
+functional("interpolate", lambda d: (d.x((1, 2, 3)), d.int(2, 5), {"mode": "linear"}), variant="one-axis")
 layer("TransformerDecoderLayer", lambda d: ((4, 2, 2, (a := decoding(d))[0]), a[1]), is_composed=True)
 layer(
     "TransformerDecoder",

@@ -174,7 +174,7 @@ def _class_dim(input: Tensor) -> int:
     return dim
 
 
-@op(input=lambda grad, input, low, high: zero_unless(grad, (input > low) & (input < high)))
+@op(input=lambda grad, input, low, high: zero_unless(grad, ~((input <= low) | (input >= high))))
 def _hardtanh(input: Array, low: float, high: float) -> Array:
     return ops.clamp(input, low, high)
 
