@@ -293,6 +293,9 @@ def ravel(input: Tensor) -> Tensor:
 
 
 def _from_windows(grad: Array, size: int, step: int, input_shape: Shape) -> SparseGradient:
+    if 0 < size <= step and 0 not in input_shape:  # no element is in two windows, so slicing finds them
+        outer = tuple(math.prod(input_shape[dim:]) for dim in range(1, len(input_shape)))
+        return SparseGradient(grad, memory.Strided(0, tuple(grad.shape), (*outer, step, 1)), input_shape)
     counted = devices.library_of(array_of(grad)).arange
     return SparseGradient(grad, (..., counted(grad.shape[-2])[:, None] * step + counted(size)), input_shape)
 

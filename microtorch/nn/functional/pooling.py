@@ -187,6 +187,10 @@ def adaptive_max_pool2d(input: Tensor, output_size: int | Sequence[int | None], 
 
 def _adaptive_maxima(input: Tensor, counts: Sequence[int], return_indices: bool) -> Any:
     dtypes.require_floating("adaptive max pooling", input, NotImplementedError)
+    space = input.shape[-len(counts) :]
+    if input.numel() and all(count and size % count == 0 for size, count in zip(space, counts)):
+        pool, kernel = max_pool1d if len(counts) == 1 else max_pool2d, tuple(map(operator.floordiv, space, counts))
+        return pool(input, kernel, return_indices=return_indices)
     places, step = None, 1
     for dim in range(-1, -1 - len(counts), -1):
         # All windows are made as long as the longest, by repeating their last element.
