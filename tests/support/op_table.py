@@ -292,7 +292,9 @@ def putting(d):
 
 def reducing(d):
     x, dim, index = along_dim(d)
-    return x, dim, index, d.x(index.shape), d.one("sum", "mean", "prod", "amax", "amin"), {"include_self": d.flag()}
+    include_self = d.flag()
+    x = x if include_self else d.distinct(tuple(x.shape))  # PyTorch shares a gradient with a tie that it left out
+    return x, dim, index, d.x(index.shape), d.one("sum", "mean", "prod", "amax", "amin"), {"include_self": include_self}
 
 
 def searching(d):

@@ -48,7 +48,7 @@ KNOWN = [  # What docs/compatibility.md declares: a pattern for the entry, one f
         "a product of bools is refused even if it is empty",
     ),
     (r".*\.elu", r"wrong: grad values .* instead of \[nan nan nan\]", "at nan, PyTorch's depends on the position"),
-    (r".*\.(hardtanh|relu6)", r"wrong: grad values .* instead of \[0\. 0\. 0\.\].*float32\[128, 128\]", "so do these"),
+    (r".*\.(hardtanh|relu6)", r"wrong: grad values .* instead of \[0\.( 0\.)*\].*\[(9|128, 128)\]", "so do these"),
     (r".*attention", r"wrong: grad\S* values.*float16\[4, 4.*dropout_p=0.0", "PyTorch rounds its weights to float16"),
     (r"logaddexp|.*mish", r"wrong: gradgrad.* instead of \[nan( nan)+\]", "PyTorch's formula overflows there"),
     (r".*(interpolate.bi.*|adaptive_avg_pool1d)", r"refused: .*floating-point.*not (u?int|bool)", "they need floats"),

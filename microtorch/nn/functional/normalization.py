@@ -246,6 +246,7 @@ def rms_norm(
     input: Tensor, normalized_shape: Sequence[int], weight: Tensor | None = None, eps: float | None = None
 ) -> Tensor:
     """Divide each sample by the root of its mean square over its last dimensions, `normalized_shape`; then scale."""
+    input = input.contiguous()  # as PyTorch's result is
     shape = shapes.ints([normalized_shape])
     if not shape or input.shape[-len(shape) :] != shape or (weight is not None and weight.shape != shape):
         raise RuntimeError(
