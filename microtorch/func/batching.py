@@ -7,10 +7,9 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from microtorch.func import trees
 from microtorch.ops import stack
 from microtorch.random import default_generator, fork_rng, gpu_generator
-from microtorch.tensors import Tensor
+from microtorch.tensors import Tensor, trees
 
 __all__ = ["vmap"]
 

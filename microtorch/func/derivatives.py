@@ -14,9 +14,8 @@ from microtorch.autograd.functional import by_columns, by_rows, pull_back, push_
 from microtorch.compat import unsupported
 from microtorch.engine.graph import tick
 from microtorch.extensions.grad_mode import enable_grad, is_grad_enabled
-from microtorch.func import trees
 from microtorch.func.batching import require_randomness
-from microtorch.tensors import Tensor
+from microtorch.tensors import Tensor, trees
 from microtorch.tensors.creation import ones_like
 
 __all__ = ["grad", "grad_and_value", "vjp", "jvp", "jacrev", "jacfwd", "hessian"]

@@ -8,8 +8,9 @@ from typing import Any
 from microtorch.autograd.function import Function
 from microtorch.tensors import Tensor
 from microtorch.tensors.creation import tensor
+from microtorch.tensors.trees import mapped
 from microtorch.testing.libraries import Foreign, Values
-from microtorch.testing.probe import floating_tensors, mapped
+from microtorch.testing.probe import floating_tensors
 
 # From inputs to outputs, both in the other library. The flag says whether the outputs will be differentiated.
 Computation = Callable[[Values, bool], Values]

@@ -21,8 +21,8 @@ from microtorch.autograd.function import Function
 from microtorch.nn import Module
 from microtorch.tensors import Tensor
 from microtorch.tensors.creation import tensor
+from microtorch.tensors.trees import leaves, mapped
 from microtorch.testing.diagnosis import GradcheckError
-from microtorch.testing.probe import leaves, mapped
 
 Values = Sequence[Any]
 Flat = Callable[[Values], Values]  # from the checked inputs to the floating-point outputs

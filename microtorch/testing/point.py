@@ -13,11 +13,12 @@ from microtorch.extensions.differentiate import grad
 from microtorch.extensions.grad_mode import enable_grad
 from microtorch.random import fork_rng, manual_seed
 from microtorch.tensors import Tensor
+from microtorch.tensors.trees import mapped
 from microtorch.testing import libraries
 from microtorch.testing.bridge import call_across
 from microtorch.testing.diagnosis import GradcheckError, report
 from microtorch.testing.libraries import Foreign, Library
-from microtorch.testing.probe import Probe, flat, floating_tensors, mapped
+from microtorch.testing.probe import Probe, flat, floating_tensors
 from microtorch.testing.verdict import judge
 
 _FIRST_ORDER_ONLY = "If the backward function is not meant to be differentiated, pass order=1."

@@ -13,25 +13,11 @@ from microtorch.extensions.differentiate import grad
 from microtorch.extensions.grad_mode import enable_grad
 from microtorch.tensors import Tensor
 from microtorch.tensors.creation import tensor
+from microtorch.tensors.trees import leaves
 
 # Not 1, so that a rule which forgets to multiply by the incoming gradient is caught on a scalar output too.
 _INCOMING = 0.75
 OUTSIDE_DOMAIN = (ValueError, RuntimeError, ArithmeticError, AssertionError)  # how a function refuses an input
-
-
-def leaves(value: Any) -> list[Any]:
-    """What nested tuples, lists and dicts hold."""
-    items = list(value.values()) if isinstance(value, dict) else value
-    return [leaf for item in items for leaf in leaves(item)] if isinstance(items, (tuple, list)) else [value]
-
-
-def mapped(change: Callable[[Any], Any], value: Any) -> Any:
-    """The same nest of tuples, lists and dicts, with each leaf changed."""
-    if isinstance(value, dict):
-        return {key: mapped(change, item) for key, item in value.items()}
-    if isinstance(value, (tuple, list)):
-        return getattr(type(value), "_make", type(value))([mapped(change, item) for item in value])
-    return change(value)
 
 
 def floating_tensors(value: Any) -> list[Tensor]:
