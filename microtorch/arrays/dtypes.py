@@ -117,6 +117,9 @@ def of(value: Array | float) -> np.dtype:
     return value.dtype
 
 
+PLAIN_FLOATS = frozenset([np.dtype("float32"), np.dtype("float64")])  # BLAS takes them, and they need no widening
+
+
 def common(a: np.dtype, b: np.dtype) -> np.dtype:
     """The dtype for two equal partners. A float wins over any integer: float32 + int64 is float32."""
     if RANK[a.kind] == RANK[b.kind]:

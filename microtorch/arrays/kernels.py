@@ -14,7 +14,7 @@ from numpy import ndarray
 from microtorch.arrays import Array, Shape, devices, dtypes, memory
 
 _WIDE_ROW = 512  # adding one such row in a Python loop beats indexing each of its elements
-_FEW, _LARGEST_CACHED = 256, 2**14  # elements
+_FEW, _STRIP, _LARGEST_CACHED = 256, 2**13, 2**14  # elements
 _ONES = {np.dtype(kind): kind(1) for kind in (np.float16, np.float32, np.float64)}
 must_be_deterministic = False
 _SAME_SIZE_INT: dict[int, np.dtype] = {2: np.dtype("int16"), 4: np.dtype("int32"), 8: np.dtype("int64")}
@@ -26,18 +26,18 @@ def largest(array: Array, axes: Shape) -> Array:
         type(array) is ndarray
         and axes == (array.ndim - 1,)
         and 0 < array.shape[-1] <= 64
-        and array.size > 48 * array.shape[-1]
+        and array.size > 16 * array.shape[-1]
     ):
         # NumPy restarts its loop for each short row. Transposed, the loop runs across all of them.
         rows = array.reshape(-1, array.shape[-1])
-        columns = transpose_into(np.empty(rows.shape[::-1], rows.dtype), rows)
+        columns = rows.T.copy() if rows.size <= _STRIP else transpose_into(np.empty(rows.shape[::-1], rows.dtype), rows)
         return np.maximum.reduce(columns).reshape(*array.shape[:-1], 1)
     return array.max(axis=axes, keepdims=True)
 
 
 def transpose_into(out: Array, matrix: Array) -> Array:
     """`out[...] = matrix.T`. A tall matrix is copied in strips that fit the CPU's nearest cache."""
-    strip = max(32, 2**13 // max(matrix.shape[1], 1)) if type(matrix) is ndarray else len(matrix) or 1
+    strip = max(32, _STRIP // max(matrix.shape[1], 1)) if type(matrix) is ndarray else len(matrix) or 1
     for start in range(0, len(matrix), strip):
         out[:, start : start + strip] = matrix[start : start + strip].T
     return out
@@ -86,10 +86,18 @@ def number_for(array: Array, number: float) -> Array:
     return _filled((), number, array.dtype) if type(array) is ndarray else number
 
 
+def log_sigmoid(array: Array) -> Array:
+    """`min(x, 0) - log(1 + exp(-|x|))`, which cannot overflow."""
+    return minimum(array, 0) - np.log1p(np.exp(-np.abs(array)))
+
+
 def multiply(a: Array, b: Array) -> Array:
     """`a * b`, in PyTorch's dtype."""
     if type(a) is type(b) is ndarray and a.dtype is b.dtype and a.itemsize != 2:
         return a * b
+    array, number = (b, a) if type(a) is float else (a, b)
+    if type(number) is float and type(array) is ndarray and array.dtype in dtypes.PLAIN_FLOATS:
+        return array * np.array(number, array.dtype)
     left, right = dtypes.promote(a, b)
     product = left * right
     return product if product.itemsize != 2 else _with_exact_factor(operator.mul, a, b, product)
@@ -267,4 +275,7 @@ def all_between(array: Array, low: float, high: float) -> bool:
 
 def all_below(indices: Array, size: int) -> bool:
     """Whether every int64 index lies in [0, size). Read as unsigned, a negative one is huge, so one pass does."""
-    return indices.size == 0 or bool(indices.view(np.uint64).max() < size)
+    unsigned = indices.view(np.uint64)
+    if type(indices) is ndarray and 0 < indices.size <= _FEW:  # `max` is slow to start
+        return unsigned.item(unsigned.argmax()) < size
+    return indices.size == 0 or bool(unsigned.max() < size)

@@ -16,7 +16,7 @@ FEW = 400_000  # multiplications: BLAS keeps so few on the calling thread
 _WORTH_A_THREAD = 4_000_000  # multiplications
 _THIN = 24  # reading an element from memory takes as long as this many multiplications
 MOST_UNPACKED = 900_000  # multiplications: OpenBLAS reads the operands of a product of up to a million where they lie
-_LINE = 16  # elements
+_LINE, _MOST_CLEARED = 16, 2**18  # elements
 
 
 def matmul(a: Array, b: Array) -> Array:
@@ -33,9 +33,9 @@ def matmul(a: Array, b: Array) -> Array:
 
 def dot(a: Array, b: Array) -> Array:
     """`a @ b`, for matrices and vectors."""
-    if a.size * b.size < FEW * len(b) and (a.itemsize != 2 or a.size * b.size < FEW):
+    if a.size * b.size < FEW * len(b) and a.itemsize != 2:
         return a.dot(b)
-    if type(a) is not ndarray or type(b) is not ndarray or not b.size:
+    if type(a) is not ndarray or type(b) is not ndarray or a.size * b.size < FEW:
         return a.dot(b)
     if a.ndim == b.ndim == 2:
         return _large(a, b)
@@ -50,6 +50,10 @@ def _large(a: ndarray, b: ndarray) -> ndarray:
     if dtype.kind == "i" and min(*shape[-2:], b.shape[-2]) >= 32 and _largest(a) * _largest(b) * b.shape[-2] < 2**53:
         return _converted(a, b, np.empty(shape, np.int64), np.float64).astype(dtype, copy=False)  # exact
     if not worth or not threads.cores.run_products:
+        # `dot` clears its result first. While that stays in the cache, BLAS's threads are the quicker for it.
+        # For an outer product, `matmul` would not use BLAS at all.
+        if len(shape) == 2 and (math.prod(shape) <= _MOST_CLEARED or len(b) == 1) and a.flags.forc and b.flags.forc:
+            return a.dot(b)
         return np.matmul(a, b, out=np.empty(shape, dtype))
     with threads.cores as count:
         count = min(count, worth)

@@ -133,8 +133,7 @@ class Generator:
     def _pairs(self, count: int) -> np.ndarray:
         if count > 2048:  # quicker, but slow to call
             return np.random.Generator(self._twister).integers(2**64, size=count, dtype=np.uint64)
-        words = self._twister.random_raw(2 * count)
-        return words[0::2] << 32 | words[1::2]
+        return self._twister.random_raw(2 * count).astype(">u4").view(">u8").astype(np.uint64)
 
     @_in_runs
     def uniform(self, count: int, dtype: np.dtype) -> np.ndarray:

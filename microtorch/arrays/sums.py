@@ -12,25 +12,27 @@ import os
 from collections.abc import Callable
 
 import numpy as np
+from numpy import ndarray
 
 from microtorch.arrays import Array, Shape, devices, kernels, products, shapes
+from microtorch.arrays.dtypes import PLAIN_FLOATS
 
+Summation = Callable[[Array], Array]
 _RUN = 32  # the terms that one fold adds up
 _LONGEST_UNFOLDED = 128
 _LANES = 8  # neighbours in memory are added in at least this many separate sums, so such a sum may be longer
 _SHORTEST_DOT, _LONGEST_DOT = 96, 4 * _LANES * _LONGEST_UNFOLDED
-_BLAS_FLOATS = (np.dtype("float32"), np.dtype("float64"))
 _USES_TF32 = os.environ.get("CUPY_TF32", "0") != "0"  # whose products would keep only three digits of each term
 
 
 def total(array: Array, axes: Shape, keepdims: bool = False) -> Array:
     """The sum over sorted `axes`."""
-    return _summation(array.shape, array.dtype, axes, keepdims)(array)
+    return _summation(array.shape, array.dtype, axes, keepdims, type(array) is ndarray)(array)
 
 
 def sum_to(array: Array, shape: Shape) -> Array:
     """Undo broadcasting: sum `array` over the dimensions that `shape` lacks, or has as 1."""
-    return _summation_to(array.shape, array.dtype, shape)(array)
+    return _summation_to(array.shape, array.dtype, shape, type(array) is ndarray)(array)
 
 
 def average(array: Array, axes: Shape, keepdims: bool = False) -> Array:
@@ -40,7 +42,8 @@ def average(array: Array, axes: Shape, keepdims: bool = False) -> Array:
 
 def centred(array: Array, axes: Shape) -> Array:
     """`array` less its mean over sorted `axes`. Equal elements give exactly 0."""
-    add_up, count = _summation(array.shape, array.dtype, axes, True), shapes.count(array.shape, axes)
+    add_up = _summation(array.shape, array.dtype, axes, True, type(array) is ndarray)
+    count = shapes.count(array.shape, axes)
     deviations = array - add_up(array) / count
     deviations -= add_up(deviations) / count  # what the rounding of a large mean left behind
     return deviations
@@ -61,7 +64,7 @@ def sum_of_squares(array: Array) -> Array:
 
 def dot(a: Array, b: Array, axes: Shape) -> Array:
     """The sum of `a * b` over sorted `axes`, which stay as dimensions of size 1. Large products are never stored."""
-    inner = _innermost(a, axes, _LONGEST_DOT) if a.size >= _LONGEST_DOT and a.dtype in _BLAS_FLOATS else ()
+    inner = _innermost(a, axes, _LONGEST_DOT) if a.size >= _LONGEST_DOT and a.dtype in PLAIN_FLOATS else ()
     if (length := shapes.count(a.shape, inner)) < _SHORTEST_DOT or a.shape != b.shape or not b.flags.c_contiguous:
         return total(a * b, axes, True)
     sums = np.vecdot(a.reshape(-1, length), b.reshape(-1, length)).reshape(shapes.kept(a.shape, inner))
@@ -78,37 +81,35 @@ def _innermost(array: Array, axes: Shape, longest: float) -> Shape:
 
 
 @functools.lru_cache(maxsize=1024)
-def _summation(shape: Shape, dtype: np.dtype, axes: Shape, keepdims: bool) -> Callable[[Array], Array]:
-    rest = tuple(size for dim, size in enumerate(shape) if dim not in axes)
-    return _quickest(shape, dtype, axes, shapes.kept(shape, axes) if keepdims else rest)
+def _summation(shape: Shape, dtype: np.dtype, axes: Shape, keepdims: bool, is_numpy: bool) -> Summation:
+    result = shapes.kept(shape, axes) if keepdims else tuple(size for dim, size in enumerate(shape) if dim not in axes)
+    return _quickest(shape, dtype, axes, result) if is_numpy else functools.partial(_in_any_layout, axes, result)
 
 
 @functools.lru_cache(maxsize=1024)
-def _summation_to(shape: Shape, dtype: np.dtype, target: Shape) -> Callable[[Array], Array]:
+def _summation_to(shape: Shape, dtype: np.dtype, target: Shape, is_numpy: bool) -> Summation:
     if not shapes.stretches_to(target, shape):
         raise RuntimeError(f"a gradient of shape {list(shape)} does not fit an input of shape {list(target)}")
     added = len(shape) - len(target)
     axes = tuple(dim for dim, size in enumerate(shape) if dim < added or target[dim - added] != size)
-    return _quickest(shape, dtype, axes, target)
+    return _quickest(shape, dtype, axes, target) if is_numpy else functools.partial(_in_any_layout, axes, target)
 
 
-def _quickest(shape: Shape, dtype: np.dtype, axes: Shape, result: Shape) -> Callable[[Array], Array]:
-    """How to sum arrays of one shape. Multiplying by ones, BLAS is several times faster than NumPy's own sum."""
+def _quickest(shape: Shape, dtype: np.dtype, axes: Shape, result: Shape) -> Summation:
+    """How to sum NumPy arrays of one shape. Multiplying by ones, BLAS is several times faster than NumPy's own sum."""
     in_any_layout = functools.partial(_in_any_layout, axes, result)
-    if dtype not in _BLAS_FLOATS or not axes or 0 in shape:
+    if dtype not in PLAIN_FLOATS or not axes or 0 in shape:
         return in_any_layout
     adjacent = next((at for at, dim in enumerate(axes) if dim != axes[0] + at), len(axes))
     start, end = axes[0], axes[0] + adjacent
     before, length, after = math.prod(shape[:start]), math.prod(shape[start:end]), math.prod(shape[end:])
 
-    def in_two_steps(first: Shape, remaining: Shape, remaining_axes: Shape) -> Callable[[Array], Array]:
+    def in_two_steps(first: Shape, remaining: Shape, remaining_axes: Shape) -> Summation:
         """Take the array as `first` and sum over its middle dimension; then sum what remains."""
         fold, finish = _quickest(first, dtype, (1,), remaining), _quickest(remaining, dtype, remaining_axes, result)
 
         def add_up(array: Array) -> Array:
-            if type(array) is np.ndarray and array.flags.c_contiguous:
-                return finish(fold(array.reshape(first)))
-            return in_any_layout(array)
+            return finish(fold(array.reshape(first))) if array.flags.c_contiguous else in_any_layout(array)
 
         return add_up
 
@@ -133,8 +134,12 @@ def _quickest(shape: Shape, dtype: np.dtype, axes: Shape, result: Shape) -> Call
     dot, matmul = (products.dot, products.matmul) if is_large else (np.ndarray.dot, np.matmul)
     reshapes_input, reshapes_result = shape != matrix, result != outer + inner
 
+    if not (is_large or outer or reshapes_input) and result in (inner, (1, *inner)):  # as for a bias
+        times = ones.reshape(*result[: len(result) - len(inner)], length).dot
+        return times if is_short else lambda array: times(array) if array.flags.c_contiguous else in_any_layout(array)
+
     def by_blas(array: Array) -> Array:
-        if type(array) is not np.ndarray or not (is_short or array.flags.c_contiguous):
+        if not (is_short or array.flags.c_contiguous):
             return in_any_layout(array)
         array = array.reshape(matrix) if reshapes_input else array
         sums = dot(ones, array) if not outer else matmul(ones, array) if inner else dot(array, ones)
@@ -156,7 +161,7 @@ def _in_any_layout(axes: Shape, result: Shape, array: Array) -> Array:
 def _sum(array: Array, axes: Shape, accumulator: np.dtype) -> Array:
     """A short sum. CuPy's quick reductions are for the last axes, so over the first ones it is a product with ones."""
     count, rest = math.prod(array.shape[: len(axes)]), array.shape[len(axes) :]
-    is_leading = axes == tuple(range(len(axes))) and count > 1 and math.prod(rest) > 1 and array.dtype in _BLAS_FLOATS
+    is_leading = axes == tuple(range(len(axes))) and count > 1 and math.prod(rest) > 1 and array.dtype in PLAIN_FLOATS
     if not is_leading or _USES_TF32 or devices.on_host(array) or not array.flags.c_contiguous:
         return array.sum(axes, accumulator)
     return (kernels.full(array, (count,), 1) @ array.reshape(count, -1)).reshape(rest)

@@ -70,11 +70,10 @@ class BackwardPass:
             grad = sums.sum_to(grad, node.shape)
         if grad.dtype != node.dtype:
             grad = grad.astype(node.dtype)
-        grads = self.grads
-        if node in grads:
-            grads[node] = grads[node] + grad  # never `+=`: the rule of `a + b` gives one array to both
+        if node in self.grads:
+            self.grads[node] = self.grads[node] + grad  # never `+=`: the rule of `a + b` gives one array to both
         else:
-            grads[node] = grad
+            self.grads[node] = grad
             if node.op is not None:
                 heappush(self.waiting, (-node.time, node))
 

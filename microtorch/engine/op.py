@@ -102,8 +102,7 @@ class Op:
         shares = []
         for rule in self.rules:
             if (parent := parents[rule.input]) is not None:
-                given = rule.select([*saved, parent.shape] if rule.needs_shape else saved)
-                shares.append((parent, rule.function(grad, *given)))
+                shares.append((parent, rule.call(grad, [*saved, parent.shape] if rule.needs_shape else saved)))
         return shares
 
     def printed_name(self, node: Node) -> str:
@@ -136,13 +135,13 @@ class Rule:
     """The VJP for one input of an op. The names of its parameters say what it is to be given."""
 
     def __init__(self, input: str, function: Callable[..., Array], offered: list[str], settings: list[str]) -> None:
-        self.function, self.names = function, _parameters(function)[1:]  # the first is `grad`
+        self.names = _parameters(function)[1:]  # the first is `grad`
         if unknown := [name for name in (input, *self.names) if name not in offered]:
             raise TypeError(f"the rule for {input} names {unknown}, but can only name {offered}")
         self.input = offered.index(input)
         self.saves = [offered.index(name) for name in {*self.names, *settings} - {"input_shape"}]
         self.needs_shape = "input_shape" in self.names
-        self.select = _selector([offered.index(name) for name in self.names])
+        self.call = _given(function, [offered.index(name) for name in self.names])
 
 
 def op(printed: Any = None, /, **rules: Callable[..., Array] | None) -> Callable[[Any], Callable[..., Any]]:
@@ -154,11 +153,17 @@ def _parameters(function: Callable[..., Any]) -> tuple[str, ...]:
     return function.__code__.co_varnames[: function.__code__.co_argcount]
 
 
-def _selector(positions: list[int]) -> Callable[[Sequence[Any]], Sequence[Any]]:
-    """A quick way to get `[values[position] for position in positions]`."""
-    if len(positions) > 1:
-        return operator.itemgetter(*positions)
-    return operator.itemgetter(slice(positions[0], positions[0] + 1) if positions else slice(0))
+def _given(rule: Callable[..., Array], positions: list[int]) -> Callable[[Array, Sequence[Any]], Array]:
+    """`rule`, taking what it names from the saved values. The common cases avoid `*`, which is slow."""
+    match positions:
+        case []:
+            return lambda grad, saved: rule(grad)
+        case [a]:
+            return lambda grad, saved: rule(grad, saved[a])
+        case [a, b]:
+            return lambda grad, saved: rule(grad, saved[a], saved[b])
+    select = operator.itemgetter(*positions)
+    return lambda grad, saved: rule(grad, *select(saved))
 
 
 _PLAIN = NUMBERS | {str, tuple, type(None)}

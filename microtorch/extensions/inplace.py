@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 
 P = ParamSpec("P")
 EVERYTHING = (...,)
-_PLAIN_FLOATS, _SCALED = {np.dtype("float32"), np.dtype("float64")}, (np.add, np.subtract)
+_SCALED = np.add, np.subtract
 
 
 def edit(tensor: TensorBase) -> Array:
@@ -208,7 +208,7 @@ def arithmetic_in_place(function: Callable[..., Tensor], ufunc: np.ufunc) -> Cal
             fits = type(value) is np.ndarray and value.dtype is array.dtype and value.shape == array.shape
         else:
             fits = type(value) is float
-        fits = fits and type(array) is np.ndarray and array.dtype in _PLAIN_FLOATS and array.flags.carray
+        fits = fits and type(array) is np.ndarray and array.dtype in dtypes.PLAIN_FLOATS and array.flags.carray
         if (
             not fits
             or len(kwargs) > (type(alpha) is float)

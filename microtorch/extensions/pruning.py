@@ -28,18 +28,19 @@ class PrunedPass(FullPass):
 def _useful_parents(targets: Collection[Node], roots: Collection[Node]) -> dict[Node, Parents]:
     """The nodes through which a gradient can reach a target, each with None for the parents through which it cannot."""
     oldest = min([target.time for target in targets])  # nothing older can lead to a target
-    unexplored = [node for node in roots if node.time > oldest]
-    reached = set(unexplored)
-    while unexplored:
-        for parent in unexplored.pop().parents:
-            if parent is not None and parent.time > oldest and parent not in reached:
-                reached.add(parent)
-                unexplored.append(parent)
+    reached = [node for node in set(roots) if node.time > oldest]
+    seen = set(reached)
+    for node in reached:  # which grows meanwhile
+        for parent in node.parents:
+            if parent is not None and parent.time > oldest and parent not in seen:
+                seen.add(parent)
+                reached.append(parent)
 
     useful: dict[Node, Parents] = {}
+    leading: dict[Node | None, Node] = {target: target for target in targets}
     for node in sorted(reached, key=attrgetter("time")):
-        parents = [parent if parent in useful or parent in targets else None for parent in node.parents]
+        parents = list(map(leading.get, node.parents))
         # A freed node might have led to a target: the pass must come to it and say so, rather than miss a term.
         if any(parents) or node.saved is None:
-            useful[node] = parents
+            useful[node], leading[node] = parents, node
     return useful

@@ -7,6 +7,8 @@ from __future__ import annotations
 
 from typing import Any, Self
 
+from numpy import intp, ndarray
+
 from microtorch.arrays import Array, Shape, kernels, memory
 from microtorch.arrays.array_mode import as_array
 from microtorch.extensions.declaring import op
@@ -63,11 +65,23 @@ def dense(grad: Any) -> Array:
     return grad.dense() if type(grad) in LAZY else grad
 
 
+def _is_positions(part: Any) -> bool:
+    return type(part) is ndarray and part.dtype == intp
+
+
 @op("IndexBackward0", input=lambda grad, index, input_shape: SparseGradient(grad, index, input_shape), index=None)
 def take(input: Array, index: Index) -> Array:
     """A copy of `input[index]`."""
     if type(index) is memory.Strided:
         return index.of(kernels.contiguous(input)).copy(order="C")
+    if (
+        type(input) is ndarray
+        and len(index) == 1
+        and _is_positions(index[0])
+        and input.ndim
+        and input.flags.c_contiguous
+    ):
+        return input.take(index[0], 0)  # several times quicker
     taken = input[index]
     return taken.copy(order="C") if memory.shared(taken, input) else kernels.contiguous(taken)
 

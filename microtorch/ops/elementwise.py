@@ -49,7 +49,8 @@ def _tanh_backward(incoming: Array, y: Array) -> Array:
 def sigmoid(input: Array) -> Array:
     """`1 / (1 + exp(-input))`."""
     odds_against = np.exp(-floating(input))
-    return np.reciprocal(kernels.number_for(odds_against, 1) + odds_against)
+    one = kernels.number_for(odds_against, 1)
+    return one / (one + odds_against)
 
 
 @op(input=lambda grad, out: _relu_backward(grad, out))
@@ -63,11 +64,9 @@ def relu(input: Array) -> Array:
 # Its zero rule keeps a relu network's gradient connected to the input, so that a second derivative is 0, not an error.
 @op(incoming=lambda grad, y: _relu_backward(grad, y), y=lambda grad: _flat(grad))
 def _relu_backward(incoming: Array, y: Array) -> Array:
-    return _where_active(y, incoming) if y.size < pieces.PIECE else pieces.apply(_where_active, (), y, incoming)
-
-
-def _where_active(y: Array, incoming: Array) -> Array:
-    return kernels.zero_unless(incoming, y.astype(bool))
+    if y.size <= 2048:  # for so few, a cast is the quicker test
+        return kernels.zero_unless(incoming, y.astype(bool))
+    return pieces.apply(lambda y, incoming: kernels.zero_unless(incoming, y != 0), (), y, incoming)
 
 
 @op(input=lambda grad, out: grad / (2 * out))

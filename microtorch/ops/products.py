@@ -77,25 +77,24 @@ def matmul(input: Array, other: Array) -> Array:
     if input.dtype is not other.dtype or input.dtype.kind == "b":
         dtypes.require_same("matmul", input, other)
         dtypes.refuse_bool("matmul", input)
-    return (
-        input.dot(other)
-        if input.ndim == other.ndim == 2 and input.size * other.size < FEW
-        else products.matmul(input, other)
-    )
+    is_small = input.ndim == other.ndim == 2 and len(input) * other.size < FEW
+    return input.dot(other) if is_small else products.matmul(input, other)
 
 
 def product(a: Array, b: Array) -> Array:
     """`a @ b`, for rules. Their operands are known to fit, so plain arrays go straight to the kernel."""
     if type(a) is not ndarray:
         return matmul(a, b)
-    return a.dot(b) if a.ndim == b.ndim == 2 and a.size * b.size < FEW else products.matmul(a, b)
+    return a.dot(b) if a.ndim == b.ndim == 2 and len(a) * b.size < FEW else products.matmul(a, b)
 
 
 def outer_sum(a: Array, b: Array) -> Array:
     """`a.T @ b` with all leading dimensions as rows: one product that also sums over the batch."""
     if a.ndim != 2:
         a, b = rows(a), rows(b)
-    return products.dot(a.T, b) if type(a) is ndarray else matmul(a.T, b)
+    if type(a) is not ndarray:
+        return matmul(a.T, b)
+    return a.T.dot(b) if a.size * b.shape[1] < FEW else products.dot(a.T, b)
 
 
 @composite

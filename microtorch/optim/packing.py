@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from microtorch.arrays import Array, dtypes
+from microtorch.arrays.kernels import number_for
 from microtorch.engine.tensor import wrap
 from microtorch.extensions.inplace import edit
 from microtorch.tensors import Tensor
@@ -26,7 +27,7 @@ class Pack:
         self.params, self.steps, self.vectors = params, steps, vectors
         ends = list(itertools.accumulate([param.numel() for param in params], initial=0))
         self.parts = [(slice(*span), param._array.shape) for span, param in zip(itertools.pairwise(ends), params)]
-        self.views: list[tuple[Tensor, str, Tensor]] = []
+        self.views: list[tuple[Tensor, list[tuple[str, Array]]]] = []  # of each parameter's state, by name
 
     @classmethod
     def taking_over(cls, params: list[Tensor], state: State, names: Sequence[str]) -> Pack:
@@ -35,30 +36,33 @@ class Pack:
         pack = cls(params, tensor([state[param]["step"].item() for param in params], dtype=dtypes.float32), vectors)
         for at, (param, (span, shape)) in enumerate(zip(params, pack.parts)):
             views = {name: vector._array[span].reshape(shape) for name, vector in vectors.items()}
-            for name, view in (views | {"step": pack.steps._array[at, ...]}).items():
+            views["step"] = pack.steps._array[at, ...]
+            for name, view in views.items():
                 state[param][name]._array = view
-                pack.views.append((param, name, wrap(view)))
+            pack.views.append((param, list(views.items())))
         return pack
 
     def is_current(self, state: State) -> bool:
         """Whether nobody has replaced a state tensor, or changed one step count alone."""
+        like = next(iter(self.vectors.values()))._array
+        dtype, kind = like.dtype, type(like)
         try:
-            for param, name, view in self.views:
-                if state[param][name]._array is not view._array:
+            for param, views in self.views:
+                own, values = state[param], param._array
+                if values.dtype != dtype or type(values) is not kind:  # as after model.double() or model.cuda()
                     return False
+                for name, view in views:
+                    if own[name]._array is not view:
+                        return False
         except (KeyError, AttributeError):
             return False
-        like = self.views[0][2]._array
-        for param in self.params:  # as after model.double() or model.cuda()
-            if param._array.dtype != like.dtype or type(param._array) is not type(like):
-                return False
         steps = self.steps._array.tolist()
         return steps.count(steps[0]) == len(steps)
 
     def count_step(self) -> float:
         """Add 1 to the step count, and return it."""
         steps = edit(self.steps)
-        steps += 1
+        steps += number_for(steps, 1)
         return steps[0].item()
 
     def values(self) -> Array:

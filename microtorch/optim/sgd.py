@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any, ClassVar
 
-from microtorch.arrays import kernels
+from microtorch.arrays import Array, kernels
 from microtorch.engine.tensor import wrap
 from microtorch.engine.versions import stamp
 from microtorch.extensions.inplace import edit
@@ -69,22 +69,31 @@ class SGD(Optimizer):
         self._mt_update(group)
 
     def _mt_update(self, group: Group) -> None:
-        lr, momentum, weight_decay = learning_rate(group), float(group["momentum"]), float(group["weight_decay"])
+        lr, is_plain = learning_rate(group), not (group["momentum"] or group["weight_decay"] or group["maximize"])
         for param in group["params"]:
             if param._grad is None:
                 continue
             values = stamp(param._array)
-            grad = -param._grad._array if group["maximize"] else param._grad._array
-            if weight_decay:
-                grad = grad + weight_decay * values
-            if momentum:
-                state = self.state[param]
-                if state.get("momentum_buffer") is None:
-                    state["momentum_buffer"] = wrap(kernels.full(values, values.shape, grad))
-                    velocity = state["momentum_buffer"]._array
-                else:
-                    velocity = edit(state["momentum_buffer"])
-                    velocity *= momentum
-                    velocity += (1 - float(group["dampening"])) * grad if group["dampening"] else grad
-                grad = grad + momentum * velocity if group["nesterov"] else velocity
-            values -= kernels.number_for(values, lr) * grad
+            direction = param._grad._array if is_plain else self._mt_direction(param, group)
+            change = kernels.number_for(values, lr) * direction
+            if values.size == 1:  # NumPy is slow to change one element in place
+                values[...] = values - change
+            else:
+                values -= change
+
+    def _mt_direction(self, param: Tensor, group: Group) -> Array:
+        values, momentum = param._array, float(group["momentum"])
+        grad = -param._grad._array if group["maximize"] else param._grad._array
+        if group["weight_decay"]:
+            grad = grad + float(group["weight_decay"]) * values
+        if not momentum:
+            return grad
+        state = self.state[param]
+        if state.get("momentum_buffer") is None:
+            state["momentum_buffer"] = wrap(kernels.full(values, values.shape, grad))
+            velocity = state["momentum_buffer"]._array
+        else:
+            velocity = edit(state["momentum_buffer"])
+            velocity *= kernels.number_for(velocity, momentum)
+            velocity += (1 - float(group["dampening"])) * grad if group["dampening"] else grad
+        return grad + momentum * velocity if group["nesterov"] else velocity

@@ -78,7 +78,7 @@ def all_rules():
             rules |= {f"{op.name}({name})": joint_rule(op, names.index(name)) for name in wanted}
         for rule in op.rules:
             assert f"{op.name}(argument {rule.input})" not in rules
-            rules[f"{op.name}(argument {rule.input})"] = plain_rule(rule, "function")
+            rules[f"{op.name}(argument {rule.input})"] = plain_rule(rule, "call")
     return rules
 
 

@@ -131,7 +131,7 @@ def silu(input: Tensor, inplace: bool = False) -> Tensor:
 def logsigmoid(input: Array) -> Array:
     """`log(sigmoid(input))`, without overflow."""
     dtypes.require_floating("logsigmoid", input, NotImplementedError)
-    return kernels.contiguous(kernels.minimum(input, 0) - np.log1p(np.exp(-np.abs(input))))
+    return kernels.contiguous(kernels.log_sigmoid(input))
 
 
 @composite

@@ -28,18 +28,22 @@ def _linear_name(node: Node) -> str:
 )
 def linear(input: Array, weight: Array, bias: Array = None) -> Array:
     """`input @ weight.T + bias`, over the last dimension of `input`."""
-    dtype = input.dtype
+    dtype, shape = input.dtype, input.shape
     if dtype is not weight.dtype or (bias is not None and bias.dtype is not dtype) or dtype.kind == "b":
         dtypes.require_same("linear", input, weight, bias)
         dtypes.refuse_bool("linear", input)
-    if weight.ndim != 2 or not input.ndim or input.shape[-1] != weight.shape[1]:
+    if weight.ndim != 2 or not shape or shape[-1] != weight.shape[1]:
         raise RuntimeError(
-            f"linear: shapes {list(input.shape)} and {list(weight.shape)} (transposed) cannot be multiplied: "
+            f"linear: shapes {list(shape)} and {list(weight.shape)} (transposed) cannot be multiplied: "
             "the input's last dimension must equal the layer's in_features"
         )
-    out = input.dot(weight.T) if input.ndim == 2 and input.size * weight.size < FEW else matmul(input, weight.T)
-    if bias is not None:
-        out += bias if bias.shape != (1,) else bias[0, ...]  # NumPy adds a 0-d array without broadcasting
+    out = input.dot(weight.T) if len(shape) == 2 and shape[0] * weight.size < FEW else matmul(input, weight.T)
+    if bias is None:
+        return out
+    # Broadcasting is slow to start. NumPy does without it for a 0-d array, or for two of one shape.
+    if bias.shape == (1,):
+        return out + bias[0, ...]
+    out += bias[None] if shape[0] == 1 and len(shape) > bias.ndim else bias
     return out
 
 

@@ -36,10 +36,10 @@ def reduced(losses: Array, reduction: str) -> Array:
     """The mean or sum of `losses`, or `losses` themselves."""
     if reduction == "none":
         return losses
-    axes = tuple(range(losses.ndim))
-    if not isinstance(losses, Tensor):  # within an op
-        return sums.average(losses, axes) if reduction == "mean" else sums.total(losses, axes)
-    return (mean_over if reduction == "mean" else sum_over)(losses, axes, False)
+    if isinstance(losses, Tensor):
+        return (mean_over if reduction == "mean" else sum_over)(losses, tuple(range(losses.ndim)), False)
+    total = sums.sum_to(losses, ())  # within an op
+    return total / losses.size if reduction == "mean" else total
 
 
 def _per_element(grad: Array, reduction: str, losses: Array) -> Array:
@@ -50,7 +50,7 @@ def _per_element(grad: Array, reduction: str, losses: Array) -> Array:
 def _squared_error_gradient(grad: Array, input: Array, target: Array, reduction: str) -> Array:
     error = input - target
     count = error.size if type(error) is np.ndarray else math.prod(error.shape)
-    return error * as_array(grad * (2 / (count or 1) if reduction == "mean" else 2))
+    return error * (grad * (2 / (count or 1) if reduction == "mean" else 2))
 
 
 @op(
@@ -157,7 +157,7 @@ def binary_cross_entropy(
 
 
 def _both_classes(target: Array, pos_weight: Array) -> Array:
-    return None if pos_weight is None else 1 - target + pos_weight * target
+    return 1 - target + pos_weight * target
 
 
 def _logit_gradient(
@@ -181,7 +181,8 @@ def _binary_cross_entropy_with_logits(
 ) -> Array:
     # log(1 - sigmoid(x)) = log(sigmoid(x)) - x, so one logsigmoid serves both classes.
     negatives = kernels.number_for(target, 1) - target
-    losses = negatives * input - _weighted(logsigmoid(input), _both_classes(target, pos_weight))
+    log_yes = kernels.log_sigmoid(input)
+    losses = negatives * input - (log_yes if pos_weight is None else log_yes * _both_classes(target, pos_weight))
     return reduced(_weighted(losses, weight), reduction)
 
 
@@ -227,10 +228,9 @@ def require_constant(name: str, weight: Tensor | None) -> None:
 def _check_pair(name: str, input: Tensor, target: Tensor) -> None:
     if type(input) is not Tensor or type(target) is not Tensor:
         require_tensors(name, input, target)
-    predicted, wanted = input._array, target._array
-    if wanted.dtype.kind != "f":
-        dtypes.require_floating(name, predicted, NotImplementedError)
-    if predicted.shape != wanted.shape:
+    if target._array.dtype.kind != "f":
+        dtypes.require_floating(name, input._array, NotImplementedError)
+    if input._array.shape != target._array.shape:
         warnings.warn(
             f"{name}: the target has shape {list(target.shape)} and the input {list(input.shape)}. They will be "
             "broadcast, which is rarely meant: give them the same shape",

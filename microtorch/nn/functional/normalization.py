@@ -83,7 +83,7 @@ def _batch_norm(
     def forward(input: Array, scale: Array, shift: Array) -> tuple[Array, ...]:
         # Both moments come from one pass, taken about a guess that is near enough for little to cancel.
         sample = input[: -(-input.shape[0] // 8)]
-        guess = kept_sum(sample, axes) / shapes.count(sample.shape, axes)
+        guess = kept_sum(sample, axes) / kernels.number_for(input, shapes.count(sample.shape, axes))
         deviations = input - guess
         error = kept_sum(deviations, axes) / size  # exact for equal values, as a product with `share` is not
         variance = abs(kept_dot(deviations, deviations, axes) * share - error * error)
@@ -153,9 +153,8 @@ def batch_norm(
     operands = tuple(map(_widened, (input, weight, bias))) if input.dtype is dtypes.float16 else (input, weight, bias)
     result = _batch_norm(*operands, eps, statistics)
     if count:
-        momentum = array_of(momentum)
+        momentum, unbiased = array_of(momentum), count / (count - 1)
         array_mode().run(_follow, running_mean, statistics[0], momentum, momentum)
-        unbiased = count / (count - 1)
         array_mode().run(_follow, running_var, statistics[1], momentum, momentum * unbiased)
     return result if operands[0] is input else result.half()
 
@@ -163,8 +162,12 @@ def batch_norm(
 def _follow(running: Tensor | None, batch: Array, momentum: float, share: float) -> None:
     if running is not None:
         values = edit(running)
-        values *= 1 - momentum
-        values += share * batch.reshape(-1)
+        if type(momentum) is float:
+            keep, share = kernels.number_for(values, 1 - momentum), kernels.number_for(batch, share)
+        else:
+            keep = 1 - momentum
+        values *= keep
+        values += share * batch.ravel()
 
 
 @composite

@@ -2,7 +2,7 @@
 
 Only what depends on the previous step is done in a loop. Backwards, that is carrying the gradient of the state from
 step to step ("backpropagation through time"); each gate's local slope is worked out for all steps beforehand.
-Gates are kept as [gate, batch, width], so that each is one block of memory.
+Gates are kept as [gate, batch, width], and gradients in order of steps: NumPy is quickest on one block of memory.
 """
 
 from __future__ import annotations
@@ -32,7 +32,7 @@ def _multiplier(states: Array, weights: Array) -> Callable[[Array, Array], Array
     """`product`, or for small arrays the call that it would come to."""
     if type(states) is not np.ndarray or len(states) * math.prod(weights.shape[-2:]) >= products.FEW:
         return product
-    return operator.matmul
+    return np.ndarray.dot if weights.ndim == 2 else operator.matmul
 
 
 def _input_terms(input: Array, weight: Array, bias: Array, gates: int) -> Array:
@@ -81,7 +81,8 @@ def rnn(
 def gru(input: Array, w_ih: Array, w_hh: Array, b_ih: Array, b_hh: Array, h: Array) -> tuple[Array, Backward]:
     """With gates r and z, and the candidate n = tanh(W x + r * (U h)): h = n + z * (h - n). Returns every h."""
     batch, width = h.shape
-    recurrent, states, kept, times = _by_gate(w_hh, 3), [h], [], _multiplier(h, w_hh)
+    recurrent, states, kept = _by_gate(w_hh, 3), [h], []
+    times, times_back = _multiplier(h, recurrent), _multiplier(h, w_hh)
     offset = None if b_hh is None else spread(b_hh.reshape(3, 1, width), (3, batch, width))
     for term in _input_terms(input, w_ih, b_ih, 3):
         memory = times(h, recurrent) if offset is None else times(h, recurrent) + offset
@@ -97,10 +98,11 @@ def gru(input: Array, w_ih: Array, w_hh: Array, b_ih: Array, b_hh: Array, h: Arr
         to_n = (1 - z) * (1 - n * n)
         to_r, to_z = to_n * recalled * (r * (1 - r)), (previous - n) * (z * (1 - z))
         slopes, carried, totals, steps = stack([to_r, to_z, to_n * r], 2), 0, [], []
+        grad = contiguous(grad)
         for step in reversed(range(len(input))):
             totals.append(total := grad[step] + carried)
             steps.append((slopes[step] * total[:, None]).reshape(batch, 3 * width))
-            carried = times(steps[-1], w_hh) + total * z[step]
+            carried = times_back(steps[-1], w_hh) + total * z[step]
         from_state = stack(steps[::-1])
         from_input = cat([from_state[..., : 2 * width], stack(totals[::-1]) * to_n], 2)
         return [*_shared_gradients(input, previous, w_ih, from_input, from_state, needed), carried]
@@ -145,6 +147,7 @@ def lstm(
         slopes, to_c = slopes.reshape(len(input), batch, 4 * width), o * (1 - squashed * squashed)
         carried, steps, times = 0, [], _multiplier(h, w_hh)
         join = np.concatenate if type(h) is np.ndarray else cat
+        grad = contiguous(grad)
         for step in reversed(range(len(input))):
             for_h = grad[step] + carried
             for_c = for_c + for_h * to_c[step]

@@ -21,7 +21,7 @@ __all__ = ["LayerNorm", "BatchNorm1d", "BatchNorm2d", "InstanceNorm1d", "Instanc
 def _counted(count: Tensor, *args: Any) -> Tensor:
     result = F.batch_norm(*args)
     array = edit(count)
-    array += 1
+    array[...] = array[()] + 1  # `+=` takes three times as long on a 0-d array
     return result
 
 
