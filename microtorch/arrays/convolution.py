@@ -215,6 +215,7 @@ def _part(images: Array, groups: int, piece: _Piece) -> Array:
     return part.reshape(len(part), groups, part.shape[1] // groups, *part.shape[2:]).transpose(1, 3, 2, 0, 4)
 
 
+@functools.lru_cache(maxsize=1024)
 def _inside(cells: range, size: int) -> tuple[slice, slice]:
     """Those of `cells` that are not padding, and their places among `cells`."""
     first, end = bisect.bisect_left(cells, 0), bisect.bisect_left(cells, size)

@@ -203,8 +203,12 @@ def zero_unless(array: Array, keep: Array) -> Array:
     if type(keep) is bool:
         return full(array, array.shape, array if keep else 0)
     if type(array) is ndarray and array.size > _FEW and array.dtype.kind == "f":
-        bits = _SAME_SIZE_INT[array.itemsize]
-        return (array.view(bits) * (keep.astype(bits) if keep.size < _LARGEST_CACHED else keep)).view(array.dtype)
+        bits = array.view(_SAME_SIZE_INT[array.itemsize])
+        if keep.shape != array.shape or not (array.flags.c_contiguous and keep.flags.c_contiguous):
+            return (bits * keep).view(array.dtype)
+        kept = keep.astype(bits.dtype)
+        kept *= bits
+        return kept.view(array.dtype)
     return np.where(keep, array, _filled((), 0, array.dtype) if type(array) is ndarray else array.dtype.type(0))
 
 

@@ -14,6 +14,7 @@ from microtorch.arrays.array_mode import as_array
 from microtorch.extensions.declaring import op
 
 Index = tuple[Any, ...]
+_BASIC = {int, slice, type(None), type(...)}
 
 
 class SparseGradient:
@@ -90,5 +91,8 @@ def take(input: Array, index: Index) -> Array:
 def place(values: Array, index: Index, shape: Shape) -> Array:
     """Zeros of `shape`, with `values` added at `index`."""
     result = kernels.full(values, shape, 0)
-    kernels.add_at(result, index, values)
+    if type(index) is tuple and _BASIC.issuperset(map(type, index)):  # which names no element twice
+        result[index] = values
+    else:
+        kernels.add_at(result, index, values)
     return result

@@ -229,6 +229,12 @@ def _softmax(input: Array, axes: Shape) -> Array:
 
 
 def _normalized_exp(input: Array, axes: Shape) -> Array:
+    if type(input) is np.ndarray and input.size > 2048 and input.dtype in dtypes.PLAIN_FLOATS:
+        # Finding each maximum takes as long as all the rest, and most scores are moderate enough to do without.
+        totals = sums.total(weights := np.exp(input, order="C"), axes, True)
+        if kernels.all_between(totals, 1e-3, 1e30):
+            weights /= totals
+            return weights
     weights = np.exp(_shifted("softmax", input, axes))
     return weights / sums.total(weights, axes, True)
 

@@ -35,11 +35,16 @@ def _multiplier(states: Array, weights: Array) -> Callable[[Array, Array], Array
     return np.ndarray.dot if weights.ndim == 2 else operator.matmul
 
 
+def _squasher(states: Array) -> Callable[[Array], Array]:
+    """`tanh`, or for plain arrays the call that it would come to."""
+    return np.tanh if type(states) is np.ndarray else tanh
+
+
 def _input_terms(input: Array, weight: Array, bias: Array, gates: int) -> Array:
     """What the input adds to each gate, as [step, gate, batch, width]."""
     terms, width = product(rows(input), _by_gate(weight, gates)), len(weight) // gates
     if bias is not None:
-        terms = terms + bias.reshape(gates, 1, width)
+        terms += bias.reshape(gates, 1, width)
     terms = terms.reshape(gates, *input.shape[:2], width).swapaxes(0, 1)
     return terms.copy() if type(terms) is np.ndarray else terms  # NumPy is quicker to add one block than several
 
@@ -84,13 +89,15 @@ def gru(input: Array, w_ih: Array, w_hh: Array, b_ih: Array, b_hh: Array, h: Arr
     recurrent, states, kept = _by_gate(w_hh, 3), [h], []
     times, times_back = _multiplier(h, recurrent), _multiplier(h, w_hh)
     offset = None if b_hh is None else spread(b_hh.reshape(3, 1, width), (3, batch, width))
+    squash = _squasher(h)
     for term in _input_terms(input, w_ih, b_ih, 3):
         memory = times(h, recurrent) if offset is None else times(h, recurrent) + offset
-        gates = sigmoid(term[:2] + memory[:2])
-        n = tanh(term[2] + gates[0] * memory[2])
-        h = n + gates[1] * (h - n)
+        gates, recalled = sigmoid(term[:2] + memory[:2]), memory[2]
+        r, z = gates[0], gates[1]
+        n = squash(term[2] + r * recalled)
+        h = n + z * (h - n)
         states.append(h)
-        kept.append((gates[0], gates[1], n, memory[2]))
+        kept.append((r, z, n, recalled))
 
     def backward(grad: Array, needed: list[bool]) -> list[Array]:
         previous, (r, z, n, recalled) = stack(states[:-1]), map(stack, zip(*kept))
@@ -124,11 +131,7 @@ def lstm(
         for whole in (w_ih, _both(b_ih, b_hh), w_hh)
     ]
     recurrent, states, kept = _by_gate(halved[2], 4), [h], []
-    times, half, squash = (
-        _multiplier(h, recurrent),
-        kernels.number_for(h, 0.5),
-        np.tanh if type(h) is np.ndarray else tanh,
-    )
+    times, half, squash = _multiplier(h, recurrent), kernels.number_for(h, 0.5), _squasher(h)
     for term in _input_terms(input, halved[0], halved[1], 4):
         squeezed, before = squash(times(h, recurrent) + term), c
         gates = squeezed * half + half
