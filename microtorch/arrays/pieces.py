@@ -15,17 +15,13 @@ _LONG = 2**21
 
 
 def are_worth_it(array: Array) -> bool:
-    """Whether `array` is a large NumPy array in row-major order."""
-    return type(array) is ndarray and array.size >= PIECE and array.flags.c_contiguous
+    """Whether `array` is a NumPy array in row-major order, and large: very, if BLAS's threads may be spinning."""
+    least = PIECE if threads.cores.run_products else _LONG
+    return type(array) is ndarray and array.size >= least and array.flags.c_contiguous
 
 
 def _count(size: int) -> int:
     return -(-size // (2 * PIECE)) * 2
-
-
-def _each(function: Callable[[slice], Any], spans: list[slice], size: int) -> list[Any]:
-    """On several threads, unless BLAS's may be spinning and the job is too short to outweigh that."""
-    return threads.each(function, spans) if threads.cores.run_products or size >= _LONG else list(map(function, spans))
 
 
 def apply(function: Callable[..., Any], whole: Shape, *args: Any) -> Any:
@@ -54,7 +50,7 @@ def apply(function: Callable[..., Any], whole: Shape, *args: Any) -> Any:
                 results[position][shapes.along(one.ndim + back, span)] = one
         return len(found) if type(found) is tuple else None
 
-    how_many = _each(compute, threads.spans(length, count), first.size)[0]
+    how_many = threads.each(compute, threads.spans(length, count))[0]
     return results[0] if how_many is None else tuple(map(results.get, range(how_many)))
 
 
@@ -64,4 +60,4 @@ def change(function: Callable[..., Any], *arrays: Array) -> None:
         function(*arrays)
         return
     vectors, size = [array.reshape(-1) for array in arrays], arrays[0].size
-    _each(lambda span: function(*[one[span] for one in vectors]), threads.spans(size, _count(size)), size)
+    threads.each(lambda span: function(*[one[span] for one in vectors]), threads.spans(size, _count(size)))

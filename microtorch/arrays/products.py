@@ -16,7 +16,7 @@ FEW = 400_000  # multiplications: BLAS keeps so few on the calling thread
 _WORTH_A_THREAD = 4_000_000  # multiplications
 _THIN = 24  # reading an element from memory takes as long as this many multiplications
 MOST_UNPACKED = 900_000  # multiplications: OpenBLAS reads the operands of a product of up to a million where they lie
-_LINE, _MOST_CLEARED = 16, 2**18  # elements
+_LINE, _MOST_CLEARED = 16, 2**20  # elements
 
 
 def matmul(a: Array, b: Array) -> Array:
