@@ -96,7 +96,7 @@ def _base_gradient(grad: Array, input: Array, exponent: Array) -> Array:
         return zero_unless(grad * exponent * pow(input, exponent - 1.0 * (exponent != 0)), exponent != 0)
     if exponent == 0:
         return zero_unless(grad, False)
-    return grad * exponent * (input if exponent == 2 else pow(input, exponent - 1))
+    return grad * exponent * pow(input, exponent - 1)
 
 
 def _exponent_gradient(grad: Array, input: Array, exponent: Array, out: Array) -> Array:
