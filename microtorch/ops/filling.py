@@ -9,7 +9,7 @@ import numpy as np
 
 from microtorch.arrays import Array, errors, memory, shapes
 from microtorch.engine.graph import this_thread
-from microtorch.engine.tensor import TensorBase
+from microtorch.engine.tensor import TensorBase, wrap
 from microtorch.extensions.events import event
 from microtorch.extensions.inplace import EVERYTHING, assign, edit
 from microtorch.ops.indexing import setitem
@@ -55,6 +55,11 @@ def clear_gradients(tensors: Iterable[Tensor], set_to_none: bool) -> None:
         elif tensor._grad is not None:
             tensor._grad._node = None
             zero_(tensor._grad)
+
+
+def data_of(tensor: Tensor) -> Tensor:
+    """`tensor.data`."""
+    return wrap(memory.disowned(tensor._array))
 
 
 def replace_data(tensor: Tensor, data: Any) -> None:

@@ -149,11 +149,16 @@ class Tensor(TensorBase):
     @property
     def data(self) -> Tensor:
         """The same memory, hidden from autograd: not even in-place changes to it are noticed."""
-        return wrap(memory.disowned(self._array))
+        if this_thread.interceptor is not None:
+            return this_thread.interceptor(filling.data_of, (self,))
+        return filling.data_of(self)
 
     @data.setter
     def data(self, data: Tensor) -> None:
-        filling.replace_data(self, data)
+        if this_thread.interceptor is not None:
+            this_thread.interceptor(filling.replace_data, (self, data))
+        else:
+            filling.replace_data(self, data)
 
     def requires_grad_(self, requires_grad: builtins.bool = True) -> Self:
         """Start or stop recording ops on this leaf."""

@@ -41,14 +41,14 @@ def everywhere(function):
 @contextlib.contextmanager
 def noting_paths():
     """Yields a list that gets, for each path that ends, its last stop if it ran compiled, and otherwise None."""
-    ends, end = [], Session.end
+    ends, leave = [], Session.leave
 
-    def noting(session, held):
+    def noting(session):
         if session.stop is not None:
             ends.append(session.stop if session.is_deferring else None)
-        return end(session, held)
+        return leave(session)
 
-    with mock.patch.object(Session, "end", noting):
+    with mock.patch.object(Session, "leave", noting):
         yield ends
 
 

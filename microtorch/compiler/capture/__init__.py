@@ -2,8 +2,9 @@
 
 entry.py     `compile`, which has a session follow a function or a module
 session.py   follow one thread's events: put off those on a compiled path, and run the others
+walk.py      run what has been put off, when a value is needed
 learning.py  run an event eagerly, and learn what it does
-shortcuts.py recognise a compiled event quickly
+shortcuts.py do what those do for a compiled path, quickly
 paths.py     the tree of the paths seen so far
 operands.py  describe an event's arguments, so that it can be recognised and run again
 deferred.py  the tensor that an event returns, until its value is read
@@ -13,4 +14,5 @@ results.py   turn what compiled code leaves in its buffers into tensors and thei
 policy.py    when to compile, and when to stop looking
 pure.py      `pure=True`: repeat a path without the Python that led along it
 witness.py   watch a call of a pure function, to learn how to do that
+writing.py   write Python, for shortcuts and pure functions
 """

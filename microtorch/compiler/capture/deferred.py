@@ -106,7 +106,6 @@ class Deferred(Tensor):
 # These methods look inside a tensor, so on a deferred one each is an event as a whole.
 for _name in "contiguous repeat detach to half float double long int bool".split():  # noqa: SIM905
     setattr(Deferred, _name, event(getattr(Tensor, _name)))
-Deferred.data = property(event(vars(Tensor)["data"].fget), vars(Tensor)["data"].fset)  # type: ignore
 for _name in ("item", "tolist", "__bool__", "__int__", "__float__", "__index__"):
     setattr(Deferred, _name, _reading_values(getattr(Tensor, _name)))
 

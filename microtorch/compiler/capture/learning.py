@@ -17,10 +17,12 @@ from microtorch.compiler.program.steps import Refusal
 from microtorch.engine import versions
 from microtorch.engine.graph import Node, tick
 from microtorch.extensions import differentiate
+from microtorch.ops.filling import data_of
 from microtorch.tensors import Tensor
 
 if TYPE_CHECKING:
     from microtorch.compiler.capture.session import Session
+    from microtorch.compiler.capture.walk import Walk
 
 
 def observe(session: Session, key: Any, args: Sequence[Any], kwargs: Any) -> tuple[Event, Any]:
@@ -46,7 +48,6 @@ def observe(session: Session, key: Any, args: Sequence[Any], kwargs: Any) -> tup
         event.refusal = str(refusal)
     session.place.events[key] = event
     if event.refusal is None:
-        event.note_inputs(inputs.sources)
         made = {id(one): one for one in flattened([result]) if type(one) is Tensor and id(one) not in inputs.known}
         for slot, tensor in zip(event.slots, made.values(), strict=True):
             tensor.__class__ = Deferred
@@ -78,7 +79,12 @@ def _learn(session: Session, event: Event, result: Any, started: int, operands: 
         changed += [(one._current_node() is None) == one.requires_grad for one in operands if type(one) is Deferred]
         if any(changed):
             raise Refusal("it writes values that require gradients into a tensor that had none")
-        event.writes = [at for at, (_, own, _) in enumerate(inputs.sources) if versions.time_of(own) > started]
+        event.stamps = [at for at, (_, own, _) in enumerate(inputs.sources) if versions.time_of(own) > started]
+        views = [one._array for one in operands if type(one) is Deferred and versions.time_of(one._array) > started]
+        blocks = {id(pending.root(view)) for view in views}
+        event.writes = [at for at, root in enumerate(inputs.roots) if root in blocks or at in event.stamps]
+    if event.function is data_of:
+        event.slots[0].data_of = event.arguments[1]
     read = [part for argument in event.arguments for part in operands_in(argument) if type(part) is not Slot]
     if event.function in (training.backward, inspect.unwrap(differentiate.gradients_of)):  # which read saved inputs
         read = list(inputs.known.values())
@@ -95,14 +101,11 @@ def _fits(event: Event, result: Any) -> bool:
     )
 
 
-def new_stop(session: Session, key: bytes, held: list[Any]) -> Stop:
+def new_stop(session: Walk, key: bytes, held: list[Any]) -> Stop:
     """The stop at the session's place, where the program still holds the tensors in `held`."""
-    place, sources = session.place, session.inputs.sources
-    stop = Stop(place, key, is_end=not _has_usable_graph(held))
-    if stop.is_end and isinstance(place, Event) and place.writes and not place.recording and session.witness is None:
-        waiting = set(session.inputs.leaves).difference(*(one.writes for one in place.since(None)))
-        stop.goes_on = any(type(sources[number][0]._grad) is Deferred for number in waiting)
-    return stop
+    place, is_end = session.place, not _has_usable_graph(held)
+    is_by_hand = isinstance(place, Event) and bool(place.writes) and place.function is not training.step
+    return Stop(place, key, is_end, goes_on=is_end and is_by_hand and session.has_backward)
 
 
 def _has_usable_graph(tensors: list[Any]) -> bool:

@@ -31,9 +31,15 @@ from microtorch.compiler.program.recorder import flat_memory
 from microtorch.compiler.program.steps import Refusal
 from microtorch.engine.graph import Node
 from microtorch.engine.tensor import TensorBase, wrap
+from microtorch.tensors import Tensor
 
 INPUT, ARRAY, ITEMS, ZERO = "input", "array", "items", "zero"
 PRIVATE, SNAPSHOT, LIVE = range(3)
+NUMBERS = int, float, np.floating
+
+
+class Varying(Tensor):
+    """Stands for a Python number that keeps changing."""
 
 
 class Fixed(tuple[Any, ...]):
@@ -64,8 +70,9 @@ class Inputs:
         return other
 
     @property
-    def leaves(self) -> list[int]:
-        return [number for number, (_, _, node) in enumerate(self.sources) if node is not None]
+    def leaves(self) -> dict[Any, Node]:
+        """The node of each input that has one, by its number."""
+        return {number: node for number, (_, _, node) in enumerate(self.sources) if node is not None}
 
     def describe(self, value: Any) -> Any:
         """The description of `value`. Whatever is new in it becomes an input."""
@@ -111,7 +118,7 @@ class Inputs:
                 raise Refusal("a tensor has a hook, whose Python must run")
         reach = PRIVATE if not pending.is_exposed(array) else SNAPSHOT if _span(array) <= _LARGEST_SNAPSHOT else LIVE
         self.take(
-            _snapshot(array) if reach == SNAPSHOT else array,
+            snapshot(array) if reach == SNAPSHOT else array,
             (tensor, array, node),
             0 if reach else id(pending.root(array)),
         )
@@ -136,8 +143,7 @@ class Inputs:
 
     def has_changed(self, number: int) -> bool:
         """Whether an input's memory has changed since its snapshot was taken."""
-        taken, own = self.arrays[number], self.sources[number][1]
-        return taken is not own and taken.tobytes() != own.tobytes()
+        return not is_unchanged(self.arrays[number], self.sources[number][1])
 
     def are_unchanged(self) -> bool:
         return all(self.roots) or not any(map(self.has_changed, range(len(self.roots))))
@@ -166,11 +172,16 @@ class Inputs:
         return all(roots[number] and roots.count(roots[number]) == 1 for number in written)
 
 
-def _snapshot(array: ndarray) -> ndarray:
+def snapshot(array: ndarray) -> ndarray:
     """A copy with the same strides, of memory that may change before the work on it is done."""
     if array.flags.c_contiguous and 1 not in array.shape:
         return array.copy()
     return ndarray(array.shape, array.dtype, flat_memory(array).copy(), 0, array.strides)
+
+
+def is_unchanged(taken: ndarray, own: ndarray) -> bool:
+    """Whether `own` still has the values that were taken of it."""
+    return taken is own or taken.tobytes() == own.tobytes()
 
 
 def _span(array: ndarray) -> int:

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 class Slot:
     """A tensor that an event makes: its number along the path, and all that is known of it without its values."""
 
-    __slots__ = ("session", "number", "shape", "dtype", "strides", "is_contiguous", "requires_grad")
+    __slots__ = ("session", "number", "shape", "dtype", "strides", "is_contiguous", "requires_grad", "data_of")
 
     def __init__(self, session: Session, number: int, tensor: Tensor) -> None:
         self.session, self.number = session, number
@@ -27,14 +27,14 @@ class Slot:
         self.dtype: dtypes.dtype = tensor.dtype
         self.strides: tuple[int, ...] = tensor.stride()
         self.is_contiguous, self.requires_grad = tensor.is_contiguous(), tensor.requires_grad
+        self.data_of: Any = None  # a description of the tensor whose `.data` this is
 
 
 class Place:
     """A point in the tree. On its own, it is a root, where paths start."""
 
-    def __init__(self, before: Place | None, otherwise: Callable[..., Any]) -> None:
+    def __init__(self, before: Place | None) -> None:
         self.before = before
-        self.shortcut = self.otherwise = otherwise  # takes the next call; a compiled event puts its own in front
         self.input_count: int = 0 if before is None else before.input_count
         self.events: dict[Hashable, Event] = {}  # what has come next, by its key
         self.stops: dict[bytes, Stop] = {}  # by which slots the program still held
@@ -54,40 +54,34 @@ class Event(Place):
     """One call. Its key is the function, the gradient mode, and then a description of each argument."""
 
     def __init__(self, before: Place, key: tuple[Any, ...], draws: list[Any], input_count: int) -> None:
-        super().__init__(before, before.otherwise)
+        super().__init__(before)
         self.function, self.recording, *self.arguments = key
         self.result: Any = None  # a description, with a new Slot for each tensor that the call makes
         self.slots: list[Slot] = []
         self.draws: list[tuple[Callable[[int], Any], int]] = draws  # what it asks of random generators
         self.input_count, self.first_draw = input_count, input_count - len(draws)  # which are its last inputs
         self.writes: list[int] = []  # the inputs that it changes in place
+        self.stamps: list[int] = []  # those of them that autograd hears of, as it does not for `.data`
         self.is_urgent = False  # it writes to an input, or reads one that NumPy may change, so it ends its stretch
         self.follows_check = False  # whether an earlier event of its stretch can fail on bad values
         self.refusal: str | None = None  # why it cannot be put off, if it cannot
-        self.defer: Callable[[], Any]  # puts it off, once it is compiled
-        self.misses = 0  # how often it has come since then, with no shortcut to take it
-        self.visits: list[dict[int, Any]] = []  # at each of the last two, its new inputs
-
-    def note_inputs(self, sources: list[Any]) -> None:
-        numbers = range(self.before.input_count, self.first_draw)  # type: ignore[union-attr]
-        self.visits = [*self.visits[-1:], {number: weakref.ref(sources[number][1]) for number in numbers}]
-
-    def is_steady(self, number: int) -> bool:
-        """Whether an input was the same array at the last two visits."""
-        return len(self.visits) == 2 and self.visits[0][number]() is self.visits[1][number]()
 
 
 class Stop(Place):
     """A point at which values were needed. The events since the last stop are its stretch."""
 
-    def __init__(self, before: Place, held: bytes, is_end: bool) -> None:
-        super().__init__(before, before.otherwise)
+    def __init__(self, before: Place, held: bytes, is_end: bool, goes_on: bool) -> None:
+        super().__init__(before)
         before.stops[held] = self
         self.held = held
         self.is_end = is_end  # no graph is left that a backward pass could use, so the path ends here
-        self.goes_on = False  # except that it waits for the rest of an update that is written by hand
+        self.goes_on = goes_on  # except that it waits for the rest of an update that is written by hand
+        self.is_last = is_end and not goes_on
         self.writes: list[int] = before.writes if isinstance(before, Event) else []
+        self.stamps: list[int] = before.stamps if isinstance(before, Event) else []
         self.program: Executable
         self.results: Results
         self.ends: list[int] = []  # the session's count of paths, at each of the latest that ended here
         self.count = 0
+        self.misses = self.last_miss = 0  # how often no shortcut led here, and the count of paths at the last time
+        self.steady: dict[int, weakref.ref[Any]] | None = None  # the inputs that were the same at all those times

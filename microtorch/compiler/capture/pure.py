@@ -17,11 +17,10 @@ from microtorch.arrays import dtypes, pending
 from microtorch.compiler.capture.operands import FIXED
 from microtorch.compiler.capture.paths import Event, Slot, Stop
 from microtorch.compiler.capture.results import lazy_node
-from microtorch.compiler.capture.shortcuts import Writer
 from microtorch.compiler.capture.witness import Item, Witness
+from microtorch.compiler.capture.writing import Writer
 from microtorch.compiler.program.steps import Refusal
-from microtorch.engine import versions
-from microtorch.engine.graph import this_thread, tick
+from microtorch.engine.graph import this_thread
 from microtorch.engine.tensor import wrap
 from microtorch.nn.modules import module as modules
 from microtorch.optim.optimizer import learning_rate
@@ -30,7 +29,7 @@ from microtorch.tensors import Tensor
 MISS = object()
 _MOST_REPLAYS = 8
 _FUNCTION = """\
-def replay(args, kwargs):
+def written(args, kwargs):
     try:
         if not ({guards}):
             return MISS
@@ -62,7 +61,7 @@ def skipping_python(function: Callable[..., Any], followed: Callable[..., Any], 
             before = earlier.pop(end, None)
             if before is not None and end.is_compiled and before.mode_changes == witness.mode_changes:
                 try:
-                    replays[:] = [_Replay(before, witness).function(), *replays[: _MOST_REPLAYS - 1]]
+                    replays[:] = [_Replay(before, witness).write(), *replays[: _MOST_REPLAYS - 1]]
                 except Refusal as refusal:
                     witness.is_refused = True  # once may only mean that something has just been replaced
                     witness.doubt = str(refusal) if before.is_refused else None
@@ -89,7 +88,7 @@ class _Replay(Writer):
         self.arguments: dict[int, str] = {}  # an expression for each tensor among them, by its id
         self.made: dict[int, str] = {}  # a variable for each slot that is handed out
 
-    def function(self) -> Callable[[Any, Any], Any]:
+    def write(self) -> Callable[[Any, Any], Any]:
         name = self.name
         self.guards += [
             f"{name(modules)}.mode_changes == {self.now.mode_changes}",
@@ -105,8 +104,7 @@ class _Replay(Writer):
         self.body.append(f"return {self.expression(self.now.result)}")
         if self.now.items and self.now.constants() != self.before.constants():
             raise Refusal("it returns something that it works out from .item()")
-        exec(_FUNCTION.format(guards=" and ".join(self.guards), body="\n    ".join(self.body)), self.scope)
-        return self.scope.pop("replay")
+        return self.function(_FUNCTION)
 
     def guard_argument(self, source: str, value: Any) -> None:
         if isinstance(value, Tensor) and id(value) in self.arguments:
@@ -159,7 +157,7 @@ class _Replay(Writer):
         self.guard_layout(f"a{number}", f"{source}._array", array.shape, array.strides, array.dtype)
         self.guards += [
             f"{source}._node is None and ({source}._base is None or {source}._base._node is None)",
-            f"id(a{number} if a{number}.base is None else {name(pending.root)}(a{number})) not in {name(roots)}",
+            f"id(a{number} if a{number}.base is None else root(a{number})) not in {name(roots)}",
         ]
         self.body.append(f"arrays[{number}] = a{number}")
 
@@ -196,14 +194,14 @@ class _Replay(Writer):
             for number in place.writes if place.length < last_check else ():
                 self.body.append(f"undo{len(undo)} = {name(_bookmark)}(arrays[{number}])")
                 undo.append(number)
-            for stage, argument in place.program.stages:
+            for stage, argument, _ in place.program.stages:
                 self.body.append(f"if {name(stage)}({name(argument)}, arrays): {undoing}return MISS")
             for item in self.now.items:
                 if item.stop is place:
                     self.body.append(f"item{id(item)} = {name(place.results.values[item.number])}.item()")
-        if self.written:
-            times = [f"{name(versions.version_of(self.inputs.arrays[number]))}.time" for number in self.written]
-            self.body.append(" = ".join([*times, f"{name(versions)}.last_write", f"{name(tick)}()"]))
+        if stamps := {number for stop in self.stops for number in stop.stamps}:
+            self.body.append("now = tick()")
+            self.stamp(self.inputs.arrays[number] for number in stamps)
 
     def set_gradients(self) -> None:
         for leaf, after in zip(self.now.leaves, self.now.grads_after):
@@ -238,11 +236,11 @@ class _Replay(Writer):
         results, name = self.end.results, self.name
         if number not in self.made:
             self.made[number] = f"t{number}"
-            if results.simple is not None:
+            if not results.awkward:
                 values, model = next((values, model) for at, values, model in results.simple if at == number)
                 if len(self.made) == 1:
                     leaves = {at: self.inputs.sources[at][2] for at in results.leaf_numbers}
-                    self.body.append(f"graph = {name(leaves)}.copy(); graph['now'] = {name(tick)}()")
+                    self.body.append(f"graph = {name(leaves)}.copy(); graph['now'] = tick()")
                 node = model and f"{name(lazy_node)}({name(model)}, graph)"
                 self.body.append(f"t{number} = wrap({name(values)}.copy('K'), {node})")
             else:

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from microtorch.arrays import memory
+from microtorch.compiler.capture.deferred import Deferred
 from microtorch.compiler.capture.operands import Inputs
 from microtorch.compiler.program.steps import Buffer
 from microtorch.compiler.program.tracers import Tracer
@@ -24,7 +25,8 @@ from microtorch.tensors import Tensor
 class _Array(NamedTuple):
     buffer: Buffer
     layout: tuple[Any, ...]  # shape, dtype, offset in bytes, strides
-    is_stale: bool = False  # it is saved in a node, and was overwritten afterwards
+    is_stale: bool  # it is saved in a node, and was overwritten afterwards
+    alias: int  # if it shows the buffer through a `.data`, the id of that; or else 0
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -65,7 +67,8 @@ class Results:
             node.time = 1 / (rank + 2)  # type: ignore[assignment]
         self.leaf_numbers: set[Any] = {one for node in self.in_order for one in node.parents if isinstance(one, int)}
         self.values: dict[int, np.ndarray] = {}  # by slot number, where each value lies; unless that is in an input
-        self.simple: list[tuple[int, np.ndarray, Any]] | None = None
+        self.simple: list[tuple[int, np.ndarray, Any]] = []  # tensors that need only a copy of their values, and a node
+        self.awkward = list(self.slots)  # the numbers of the others
 
     @staticmethod
     def _copied_graph(roots: list[Node | None], leaves: dict[Any, int]) -> dict[Any, Node]:
@@ -90,13 +93,16 @@ class Results:
         # Usually each tensor has a buffer to itself, and what is left of the graph holds no values.
         arrays: list[_Array] = []
         _mapped([node.saved for node in self.in_order], _Array, arrays.append)
-        is_each_alone = len({one.array.buffer for one in tensors.values()}) == len(tensors) == len(self.values)
-        if is_each_alone and not arrays and all(one.copy("K").strides == one.strides for one in self.values.values()):
-            self.simple = [(number, self.values[number], one.node) for number, one in tensors.items()]
+        buffers: set[Buffer] = set()
+        for number, values in self.values.items() if not arrays else ():
+            if tensors[number].array.buffer not in buffers and values.copy("K").strides == values.strides:
+                buffers.add(tensors[number].array.buffer)
+                self.simple.append((number, values, tensors[number].node))
+                self.awkward.remove(number)
 
     def real(self, inputs: Inputs, held: list[Any]) -> dict[int, Any]:
         """Real tensors, by slot number. Those that are in `held` are filled in, and the others are made."""
-        blocks: dict[Buffer, np.ndarray] = {}
+        blocks: dict[Buffer | int, np.ndarray] = {}
         nodes: dict[Any, Any] = {None: None} | {number: node for number, (_, _, node) in enumerate(inputs.sources)}
 
         def array_for(place: _Array) -> np.ndarray:
@@ -104,11 +110,10 @@ class Results:
             if place.is_stale:
                 stale.append(np.empty(place.shape, place.dtype))
                 return stale[-1]
-            if buffer.position is not None:
-                return _view_of(inputs.arrays[buffer.position], place)
             if buffer not in blocks:
-                blocks[buffer] = buffer.memory.copy()  # type: ignore[union-attr]
-            return place.within(blocks[buffer])
+                blocks[buffer] = buffer.memory.copy() if buffer.position is None else inputs.arrays[buffer.position]  # type: ignore[union-attr]
+            block = blocks.setdefault(place.alias, memory.disowned(blocks[buffer])) if place.alias else blocks[buffer]
+            return place.within(block) if buffer.position is None else _view_of(block, place)
 
         stale: list[np.ndarray] = []
         for node in self.in_order:
@@ -125,28 +130,32 @@ class Results:
             tensor._base = views.base_of(inputs.as_used(self.inputs[base])) if base in self.inputs else made.get(base)  # type: ignore[arg-type]
         return {number: made[key] for number, key in self.slots.items()}
 
-    def finish(self, inputs: Inputs, held: list[Any]) -> None:
-        """`real`, for simple results at the end of a path."""
-        graph: dict[Any, Any] = {"now": tick()}
-        for number in self.leaf_numbers:
-            graph[number] = inputs.sources[number][2]
-        for number, values, model in self.simple or ():
-            if (tensor := held[number]) is not None:
-                tensor.__class__ = Tensor
-                tensor._array, tensor._node = values.__copy__(), model and lazy_node(model, graph)
+    def finish(self, leaves: dict[Any, Any], slots: list[weakref.ref[Any]]) -> bool:
+        """`real`, at the end of a path whose `leaves` had these nodes. False if the program holds an awkward tensor."""
+        for number in self.awkward:
+            if slots[number]() is not None:
+                return False
+        leaves["now"] = tick()
+        for number, values, model in self.simple:
+            if type(tensor := slots[number]()) is Deferred:
+                tensor._mt_array, tensor._mt_node = values.__copy__(), model and lazy_node(model, leaves)
+                tensor.__class__ = Tensor  # type: ignore[assignment]
                 tensor._base = tensor._grad = None
+        return True
 
 
 class _LazyNode(Node):
-    """A copy of a node of the trace. A spent graph is seldom looked at, so its parents are copied only on demand."""
+    """A copy of a node of the trace. A spent graph is seldom looked at, so its fields are found only on demand."""
 
     __slots__ = ("model", "graph")
     model: Node
     graph: dict[Any, Any]  # the time; each leaf's real node, by its number; a weak reference to each copy, by its model
 
     def __getattr__(self, name: str) -> Any:
+        if name == "time":
+            return self.graph["now"] - self.model.time
         if name != "parents":
-            raise AttributeError(name)
+            return getattr(object.__getattribute__(self, "model"), name)
         self.parents = [
             self.graph.get(one) if type(one) is not Node else self.copy_of(one) for one in self.model.parents
         ]
@@ -163,14 +172,6 @@ def lazy_node(model: Node, graph: dict[Any, Any]) -> Node:
     """A copy of `model`, as a part of `graph`."""
     node = object.__new__(_LazyNode)
     node.model, node.graph, graph[model] = model, graph, weakref.ref(node)
-    node.op, node.saved, node.shape, node.dtype, node.time = (
-        model.op,
-        model.saved,
-        model.shape,
-        model.dtype,
-        graph["now"] - model.time,
-    )
-    node.tensor = node.hooks = None
     return node
 
 
@@ -188,7 +189,8 @@ def _place(tracer: Tracer, is_stale: bool = False) -> _Array:
     if buffer.kind == "constant":
         buffer = tracer.recorder.frozen_copy(buffer)
     offset = tracer.place.offset * tracer.itemsize if tracer.size else 0
-    return _Array(buffer, (tracer.shape, tracer.dtype, offset, tracer.strides), is_stale)
+    alias = id(owner) if (owner := memory.owner(tracer)).is_disowned else 0
+    return _Array(buffer, (tracer.shape, tracer.dtype, offset, tracer.strides), is_stale, alias)
 
 
 def _view_of(array: np.ndarray, place: _Array) -> np.ndarray:

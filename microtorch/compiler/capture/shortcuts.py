@@ -1,106 +1,194 @@
-"""Writing out, as plain Python, how to recognise one compiled event and put it off.
+"""A shortcut is a compiled path written out as plain Python: a function for each event, and one for each stop.
 
-A shortcut does what `Inputs.describe` and a lookup would, several times as fast. It changes nothing until all its
-guards have passed, and when one fails it hands the call on. An input that has been the same tensor at each visit, as a
-parameter is, is pinned: it is recognised by identity.
+Each does what the session would, several times as fast. It changes nothing until all its guards have passed, and when
+one fails it hands the call on. An input that was the same at each visit, as a parameter is, is pinned: it is recognised
+by identity, and needs no note. The others are `taken`, by number, as (tensor, its array, node, root, the array to use).
+
+A plain event needs no lock. It moves on only if the session is still at its waypoint, and does so without a call.
+Python lets no other thread and no signal's handler in at such a time.
 """
 
 from __future__ import annotations
 
 import operator
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 import numpy as np
 
-from microtorch.arrays import pending
-from microtorch.arrays.stream import Generator
-from microtorch.compiler.capture import training
+from microtorch.arrays import dtypes, pending
+from microtorch.compiler.capture import operands, training
 from microtorch.compiler.capture.deferred import Deferred
-from microtorch.compiler.capture.operands import ARRAY, INPUT, ITEMS, ZERO
-from microtorch.compiler.capture.paths import Event, Slot
+from microtorch.compiler.capture.operands import ARRAY, INPUT, ITEMS, SNAPSHOT, ZERO, Inputs, Varying
+from microtorch.compiler.capture.paths import Event, Slot, Stop
 from microtorch.compiler.capture.policy import MOST_SURPRISES
-from microtorch.engine.graph import this_thread
+from microtorch.compiler.capture.writing import Writer
 from microtorch.extensions.differentiate import backward_from
 from microtorch.nn import Parameter
 from microtorch.optim.optimizer import update
 from microtorch.tensors import Tensor
 
 _LARGEST_PINNED = 2**18  # bytes; a pin keeps its tensor alive, and saves too little to matter for a large one
-_FUNCTIONS = """\
-def shortcut(function, args, kwargs):
-    if {guards}:
-        {taking}
-        {deferring}
-        {finishing}
+_LONG_SERVICE = 4096  # paths; a shortcut that fails only after so many was worth its pins
+_TAKE = """\
+def written(function, args, kwargs):
+    taken = session.taken
+    if session.waypoint is here and {guards}:
+        {making}
+        try:
+            {section}:
+                if session.waypoint is here:
+                    {body}
+        except BaseException:
+            with session.lock:
+                session.close()
+            raise
     return otherwise(function, args, kwargs)
-
-def defer():
-        {deferring}
-        return {result}
+"""
+_FLUSH = """\
+def written(closing):
+    slots, taken = session.slots, session.taken
+    if {guards}:
+        {body}
+    return otherwise(closing)
 """
 
 
-class Writer:
-    """A function in the making: what it tests, what it then does, and the values that it names."""
+class Waypoint:
+    """A place, as one shortcut comes to it. `flush(closing)` gives False if it leaves that to the session."""
 
-    def __init__(self, **scope: Any) -> None:
-        self.scope = scope | dict[str, Any](Tensor=Tensor, ndarray=np.ndarray, this_thread=this_thread)
-        self.guards: list[str] = []
-        self.body: list[str] = []
+    def __init__(self, place: Any, consider: Callable[..., Any]) -> None:
+        self.place, self.take = place, consider
+        is_pause = isinstance(place, Stop) and not place.is_last  # where only closing has anything to do
+        self.flush: Callable[[bool], bool] = operator.not_ if is_pause else lambda closing: False
+        self.pins: dict[int, tuple[Any, ...]] = {}  # as they would be taken
+        self.descriptions: dict[int, tuple[Any, ...]] = {}  # of the inputs that are tensors
 
-    def name(self, value: Any) -> str:
-        self.scope[name := f"c{len(self.scope)}"] = value
-        return name
-
-    def drawing(self, draw: Any, count: int) -> str:
-        """An expression for `draw(count)`."""
-        from microtorch.compiler.codegen import twister  # imports Numba
-
-        quicker = {Generator._words: twister.words, Generator._pairs: twister.pairs}.get(draw.__func__)
-        if quicker is not None and count >= 1024:
-            return f"{self.name(quicker)}({self.name(draw.__self__)}, {count})"
-        return f"{self.name(draw)}({count})"
-
-    def guard_layout(self, array: str, source: str, shape: Any, strides: Any, dtype: np.dtype) -> None:
-        self.guards += [f"type({array} := {source}) is ndarray", f"{array}.dtype == {self.name(dtype)}"]
-        self.guards += [f"{array}.shape == {shape}", f"{array}.strides == {strides}"]
+    def inputs(self, session: Any, taken: dict[Any, Any]) -> Inputs:
+        """The path's inputs so far, as the session would have noted them."""
+        inputs = Inputs(session)
+        for number in range(self.place.input_count):
+            tensor, own, node, root, array = self.pins.get(number) or taken[number]
+            inputs.take(array, (tensor, own, node), root)
+            if tensor is not None:
+                inputs.known[id(tensor)] = self.descriptions[number]
+        return inputs
 
 
-class Shortcut(Writer):
-    """`add()` gives the event its `defer`, and puts a shortcut to it before the others that lead from its place."""
+def note_visit(session: Any, end: Stop) -> None:
+    """A path has ended that no shortcut covered. Now and then, write one from where it turned off."""
+    arrays, paths = [own for _, own, _ in session.inputs.sources[: end.input_count]], session.policy.paths
+    if end.steady is None or paths > end.last_miss + _LONG_SERVICE:
+        end.steady, end.misses = dict(enumerate(map(weakref.ref, arrays))), 0
+    else:
+        end.steady = {number: seen for number, seen in end.steady.items() if seen() is arrays[number]}
+        end.misses += end.is_compiled
+    end.last_miss = paths
+    if end.misses.bit_count() == 1:
+        _write(session, end, end.steady)
 
-    def __init__(self, session: Any, event: Event) -> None:
-        assert event.before is not None
-        self.event, self.place, self.inputs = event, event.before, session.inputs
-        super().__init__(
-            session=session, event=event, inputs=self.inputs, otherwise=self.place.shortcut, slots=session.slots
-        )
-        self.scope |= vars(self.inputs) | {"Deferred": Deferred, "new": object.__new__, "ref": weakref.ref}
-        self.scope |= {"root": pending.root, "loans": pending.loans_by_root, "Foreign": pending.Foreign}
-        self.taken: dict[int, tuple[str, ...]] = {}  # each new input's array, source, root and entry in `known`
-        self.tensors: dict[int, str] = {}  # what each of those that is a tensor is called
-        self.pins: list[int] = []
-        self.taking: list[str] = []
-        self.finishing: list[str] = []
+
+def _write(session: Any, end: Stop, steady: Collection[int]) -> None:
+    here, inputs = session.turned_off_at, session.inputs
+    places, count = end.since(here.place), here.place.input_count if here.place else 0
+    pins = {number: pin for number, pin in here.pins.items() if number < count}
+    descriptions = {number: description for number, description in here.descriptions.items() if number < count}
+    for event in places:
+        for part in operands.operands_in((ITEMS, tuple, *getattr(event, "arguments", ()))):
+            if type(part) is not Slot and part[0] is INPUT and (number := part[1]) not in descriptions:
+                descriptions[number], (tensor, own, node) = part, inputs.sources[number]
+                if number in steady and not part[-1] and _size(own) <= _LARGEST_PINNED:
+                    pins[number] = tensor, own, node, inputs.roots[number], own
+    writers: list[_EventWriter | _StopWriter] = []
+    for place in places:
+        there = Waypoint(place, session.consider)
+        there.pins, there.descriptions = pins, descriptions
+        writers.append((_StopWriter if isinstance(place, Stop) else _EventWriter)(session, here, there))
+        here = there
+    for writer in writers:
+        writer.write()
+    _StopWriter(session, here, here).add_end()
+    for writer in reversed(writers):  # so that it is whole before anything leads to it
+        writer.add()
+
+
+class _Leg(Writer):
+    """The way from one waypoint to the next."""
+
+    def __init__(self, session: Any, here: Waypoint, there: Waypoint) -> None:
+        super().__init__(session=session, here=here, there=there, place=there.place, loans=pending.loans_by_root)
+        self.session, self.here, self.there, self.pins = session, here, there, there.pins
+
+    def field(self, number: int, field: int) -> str:
+        """An expression for one of the five things that are kept of an input."""
+        return self.name(self.pins[number][field]) if number in self.pins else f"taken[{number}][{field}]"
+
+
+class _StopWriter(_Leg):
+    def write(self) -> None:
+        stop, name = self.there.place, self.name
+        last = next((place for place in reversed(stop.before.since(None)) if isinstance(place, Stop)), None)
+        # It does no harm if the program holds fewer tensors than the stop keeps.
+        dropped = [
+            at for at, is_held in enumerate(stop.held) if not is_held and (not last or last.held[at : at + 1] != b"\0")
+        ]
+        self.guards += ["closing"] * (last is stop.before) + [f"slots[{at}]() is None" for at in dropped]
+        used = stop.program.inputs
+        arrays = [self.field(number, 4) if number in used else "None" for number in range(stop.input_count)]
+        self.body += [f"arrays, now = [{', '.join(arrays)}], tick()"]
+        self.body += [f"{name(done)}[0] = 0" for _, _, done in stop.program.stages] + ["session.running = place"]
+        self.body += [f"if {name(run)}({name(table)}, arrays): return False" for run, table, _ in stop.program.stages]
+        self.stamp(self.pins[number][1] for number in stop.stamps if number in self.pins)
+        self.body += [f"versions.stamp(taken[{number}][1])" for number in stop.stamps if number not in self.pins]
+        self.body += ["session.place = session.stop = place", "session.waypoint, session.bookmarks = there, []"]
+        self.body.append("return there.flush(closing)")
 
     def add(self) -> None:
-        event, (keywords, *arguments) = self.event, self.event.arguments
+        self.scope["otherwise"] = self.here.flush
+        self.here.flush = self.function(_FLUSH)
+
+    def add_end(self) -> None:
+        results = self.here.place.results
+        nodes = ", ".join(f"{number}: {self.field(number, 2)}" for number in results.leaf_numbers)
+        self.guards += ["closing"] * (not self.here.place.is_last) + [
+            f"{self.name(results.finish)}({{{nodes}}}, slots)"
+        ]
+        self.body += ["session.policy.count_compiled(place)", "session.leave()", "return True"]
+        self.add()
+
+
+class _EventWriter(_Leg):
+    def write(self) -> None:
+        event: Event = self.there.place
+        self.event, self.first, (keywords, *arguments) = event, event.before.input_count, event.arguments  # type: ignore[union-attr]
+        self.scope |= {"Deferred": Deferred, "new": object.__new__, "ref": weakref.ref, "operands": operands}
+        self.given: dict[Any, str] = {}  # what each operand is called, by its Slot or its number
+        self.making: list[str] = []  # what has no effect yet
+        self.finishing: list[str] = []
         special = {training.backward: self.guard_backward, training.step: self.guard_step}.get(event.function)
         for source, description in zip(special() if special else self.guard_call(keywords), arguments, strict=True):
             if source is not None:
                 self.guard(source, description)
-        self.guards += [f"this_thread.recording is {event.recording}", "event.refusal is None"]
-        self.take_inputs()
+        self.guards.append(f"this_thread.recording is {event.recording}")
+        self.guard_new_pins()
+        self.guard_writes()
+        if self.here.place is None:
+            default = next(dtype for dtype, root in self.session.roots.items() if root is event.before)
+            self.guards += [f"{self.name(dtypes)}._default_float is {self.name(default)}", "session.witness is None"]
+            self.guards.append("session.may_begin()")
+            self.making.append(f"{self.name(pending.readers.add)}(session)")
         self.write_deferring()
-        result = self.expression(event.result)
-        if not special:
-            self.finishing.append(f"return {result}")
-        parts = {"taking": self.taking, "deferring": self.body, "finishing": self.finishing}
-        lines = {key: "\n        ".join(part) for key, part in parts.items()}
-        exec(_FUNCTIONS.format(guards=" and ".join(self.guards), result=result, **lines), self.scope)
-        self.place.shortcut, event.defer = self.scope["shortcut"], self.scope["defer"]
+        if event.function is training.backward:
+            for (_, number, *_), grad in zip(arguments[3::2], event.result[2:]):
+                self.body.append(f"{self.field(number, 0)}._grad = {self.expression(grad)}")
+        self.body += ["there.flush(False) or session.flush()"] * event.is_urgent + self.finishing
+        self.body.append("return" if special else f"return {self.expression(event.result)}")
+
+    def add(self) -> None:
+        self.scope["otherwise"] = self.here.take
+        section = "with session.lock" if self.event.is_urgent or self.event.draws else "if True"
+        self.here.take = self.function(_TAKE, making="; ".join(self.making), section=section)
 
     # Each of these three gives an expression for each of the event's arguments, or None for one that is settled.
 
@@ -112,21 +200,21 @@ class Shortcut(Writer):
 
     def guard_backward(self) -> Sequence[str | None]:
         self.guards += [f"function is {self.name(backward_from)}", f"session.policy.surprises < {MOST_SURPRISES}"]
-        self.guards.append("(all(roots) or inputs.are_unchanged())")
+        for number, description in self.there.descriptions.items():
+            if number < self.first and description[-1] == SNAPSHOT:
+                self.guards.append(f"operands.is_unchanged(taken[{number}][4], taken[{number}][1])")
         found: list[str | None] = ["args[0]", "args[1]", "bool(args[2])"]
-        for (_, number, *_), grad in zip(self.event.arguments[4::2], self.event.result[2:]):
-            self.guards.append(f"(source := sources[{number}])[2] is (leaf{number} := source[0])._node")
-            self.guards.append("not source[2].hooks")
-            found += [None, f"leaf{number}._grad"]
-            self.finishing.append(f"leaf{number}._grad = {self.expression(grad)}")
-        self.taking.append("session.has_backward = True")
-        self.finishing.append("return None")
+        for _, number, *_ in self.event.arguments[4::2]:
+            leaf, node = self.field(number, 0), self.field(number, 2)
+            self.guards += [f"{leaf}._node is {node}", f"not {node}.hooks"]
+            found += [None, f"{leaf}._grad"]
+        self.body.append("session.has_backward = True")
         return found
 
     def guard_step(self) -> Sequence[str | None]:
         (_, kind), (_, layout), (_, number, (count,), *_) = self.event.arguments[1:4]
         rates, name, found = np.zeros(count), self.name, []
-        self.guards += [f"function is {name(update)}", f"type(args[0]) is {name(kind)}", "session.witness is None"]
+        self.guards += [f"function is {name(update)}", f"type(args[0]) is {name(kind)}"]
         self.guards.append(f"len(groups := args[0].param_groups) == {count}")
         for position in range(count):
             lots, group = [lot[1:] for lot in layout if lot[0] == position], f"group{position}"
@@ -140,21 +228,21 @@ class Shortcut(Writer):
                 self.guards.append(f"len({state} := lots{position}[{at}][1]) == {state_count}")
                 found += [f"{params}[{at}]{part}" for part in ("", "._grad") for at in range(param_count)]
                 found += [f"{state}[{at}]" for at in range(state_count)]
-            self.taking.append(f"{name(rates.data)}[{position}] = rate{position}")
-        self.taken[number] = name(rates), name((None, rates, None)), str(id(rates)), ""
-        self.finishing += ["if session.place is None: session.paths_left = 0", "return None"]
+            self.body.append(f"{name(rates.data)}[{position}] = rate{position}")
+        self.pins[number] = None, rates, None, id(rates), rates
+        self.finishing.append("if session.place is None: session.paths_left = 0")
         return [None, None, None, *found]
 
     def guard(self, source: str, description: Any) -> None:
         name, value = self.name, f"v{len(self.guards)}"
         if type(description) is Slot:
-            self.guards += [f"type({value} := {source}) is Deferred", f"{value}._mt_slot is {name(description)}"]
+            self.guards.append(f"getattr({value} := {source}, '_mt_slot', None) is {name(description)}")
+            self.given[description] = value
         elif description[0] is INPUT:
             self.guard_tensor(value, source, description)
         elif description[0] is ARRAY:
             self.guard_layout(value, source, *description[2:])
-            self.taking.append(f"{value} = {value}.copy()")
-            self.taken[description[1]] = value, f"(None, {value}, None)", f"id({value})", ""
+            self.take_array(description[1], f"{value}.copy()", self.making)
         elif description[0] is ITEMS:
             kind, *items = description[1:]
             self.guards.append(f"type({value} := {source}) is {name(kind)}")
@@ -165,93 +253,101 @@ class Shortcut(Writer):
                 self.guard(f"{value}[{position}]", item)
         elif description[0] is ZERO:
             same, text = map(name, description[1:])
-            self.guards.append(
-                f"(({value} := {source}) is {same} or type({value}) is type({same}) and repr({value}) == {text})"
-            )
+            is_alike = f"type({value}) is type({same}) and repr({value}) == {text}"
+            self.guards.append(f"(({value} := {source}) is {same} or {is_alike})")
         else:
             kind, same = map(name, description)
             self.guards.append(f"(({value} := {source}) is {same} or type({value}) is {kind} and {value} == {same})")
 
     def guard_tensor(self, tensor: str, source: str, description: Any) -> None:
         name, (number, shape, strides, dtype, is_leaf, reach) = self.name, description[1:]
-        now, array, node = self.inputs.sources[number], f"array{number}", f"node{number}"
+        was, array, node = self.session.inputs.sources[number][0], f"array{number}", f"node{number}"
         current_node = f"({tensor}._node if {tensor}._base is None else {tensor}._current_node())"
-        if number in self.tensors:
-            self.guards.append(f"{source} is {self.tensors[number]}")
-        elif number < self.place.input_count:
-            self.guards.append(f"({tensor} := {source}) is (source := sources[{number}])[0]")
-            self.guards += [f"{tensor}._array is arrays[{number}]", f"{current_node} is source[2]"]
-        elif reach:
-            self.guards.append("False")
-        elif self.event.is_steady(number) and _size(now[1]) <= _LARGEST_PINNED:
-            self.tensors[number], array, node = name(now[0]), name(now[1]), name(now[2])
-            self.guards += [f"({tensor} := {source}) is {self.tensors[number]}", f"{tensor}._array is {array}"]
-            self.guards += [f"{current_node} is {node}", *[f"not {node}.hooks"] * is_leaf]
-            self.taken[number] = array, name(now), str(self.inputs.roots[number]), f"{id(now[0])}: {name(description)}"
-            self.pins.append(number)
+        if number in self.given:
+            self.guards.append(f"{source} is {self.given[number]}")
+            return
+        self.given[number] = tensor
+        if number in self.pins or number < self.first:
+            current_node = f"{tensor}._node" if number in self.pins and was._base is None else current_node
+            self.guards += [f"({tensor} := {source}) is {self.field(number, 0)}"]
+            self.guards += [f"{tensor}._array is {self.field(number, 1)}", f"{current_node} is {self.field(number, 2)}"]
+            self.guards += [f"not {tensor}._node.hooks"] * (is_leaf and number >= self.first)
+            self.guards += [f"operands.is_unchanged(taken[{number}][4], {tensor}._array)"] * (reach == SNAPSHOT)
+        elif type(was) is Varying:
+            self.guards.append(f"isinstance({tensor} := {source}, operands.NUMBERS) and abs({tensor}) < 1e38")
+            self.take_array(number, f"{name(np.array)}({tensor}, {name(dtype)})", self.making)
         else:
-            self.tensors[number], root = tensor, f"root{number}"
-            self.guards += [f"type({tensor} := {source}) in {name({Tensor, Parameter})}", f"id({tensor}) not in known"]
+            self.guards.append(f"type({tensor} := {source}) in {name({Tensor, Parameter})}")
             self.guard_layout(array, f"{tensor}._array", shape, strides, dtype)
-            self.guards.append(f"type({root} := {array} if {array}.base is None else root({array})) is not Foreign")
-            self.guards += [f"id({root}) not in loans", f"({node} := {current_node}) is {'not ' * is_leaf}None"]
-            self.guards += [f"{node}.op is None and {node}.tensor() is {tensor} and not {node}.hooks"] * is_leaf
-            self.taken[number] = (
-                array,
-                f"({tensor}, {array}, {node})",
-                f"id({root})",
-                f"id({tensor}): {name(description)}",
-            )
+            self.guards.append(f"({node} := {current_node}) is {'not ' * is_leaf}None")
+            root = "0" if reach else f"root{number}"
+            if reach:
+                self.guards.append(f"{name(pending.is_exposed)}({array})")
+            else:
+                self.guards.append(
+                    f"type(block := {array} if {array}.base is None else root({array})) is not {name(pending.Foreign)}"
+                )
+                self.guards.append(f"({root} := id(block)) not in loans")
+            if is_leaf:  # taken twice, it would get only a part of its gradient
+                others = {pin[2] for pin in self.pins.values()}
+                self.guards += [f"{node}.op is None and {node}.tensor() is {tensor} and not {node}.hooks"]
+                self.guards += [f"{node} not in taken", f"{node} not in {name(others)}"]
+                self.guards += [f"{node} is not node{at}" for at in self.taken_leaves() if self.first <= at < number]
+                self.body.append(f"taken[{node}] = None")
+            used = f"operands.snapshot({array})" if reach == SNAPSHOT else array
+            self.making.append(f"input{number} = {tensor}, {array}, {node}, {root}, {used}")
+            self.body.append(f"taken[{number}] = input{number}")
 
-    def take_inputs(self) -> None:
-        name, inputs, event = self.name, self.inputs, self.event
-        for number, tensor in self.tensors.items():
-            others = [other for at, other in self.tensors.items() if at < number or at in self.pins]
-            self.guards += [f"{tensor} is not {other}" for other in others if number not in self.pins]
-        if self.pins:
-            ids, roots = zip(*[(id(inputs.sources[number][0]), inputs.roots[number]) for number in self.pins])
-            self.guards += [f"{name(inputs.known.keys().isdisjoint)}({ids})"] * (self.place.input_count > 0)
-            self.guards.append(f"(not loans or loans.keys().isdisjoint({roots}))")
-        if self.place.before is None:
-            self.guards.append(f"session.begin() is {name(self.place)}")
-        if self.taken:
-            arrays, sources, roots, known = zip(*[self.taken[number] for number in sorted(self.taken)])
-            for target, items in {"arrays": arrays, "sources": sources, "roots": roots}.items():
-                self.taking.append(f"inputs.{target} += ({', '.join(items)},)")
-            self.taking += ["known[{}] = {}".format(*entry.split(": ")) for entry in known if entry]
-        if event.writes:
-            self.taking.append("if not inputs.are_apart(event.writes):")
-            self.taking.append("    return session.refuse_write(function, args, kwargs)")
+    def taken_leaves(self) -> list[int]:
+        return [number for number, one in self.there.descriptions.items() if one[-2] and number not in self.pins]
+
+    def take_array(self, number: int, expression: str, when: list[str]) -> None:
+        when.append(f"input{number} = None, (array := {expression}), None, id(array), array")
+        self.body.append(f"taken[{number}] = input{number}")
+
+    def guard_new_pins(self) -> None:
+        pins = [
+            self.pins[at] for at in range(self.first, self.event.first_draw) if at in self.given and at in self.pins
+        ]
+        if pins:
+            self.guards.append(f"(not loans or loans.keys().isdisjoint({tuple(pin[3] for pin in pins)}))")
+        if min(self.taken_leaves(), default=self.first) < self.first:
+            self.guards += [f"{self.name(pin[2])} not in taken" for pin in pins if pin[2] is not None]
+
+    def guard_writes(self) -> None:
+        """As `Inputs.are_apart`. Among the pins, that has been seen to hold."""
+        writes, tensors = self.event.writes, [at for at in self.there.descriptions if at < self.event.first_draw]
+        private = [at for at in tensors if at not in self.pins and not self.there.descriptions[at][-1]]
+        roots = {at: f"taken[{at}][3]" if at < self.first else f"root{at}" for at in private if self.is_tensor(at)}
+        if written := [roots.pop(at) for at in writes if at in roots]:
+            pinned = {self.pins[at][3] for at in tensors if at in self.pins}
+            self.guards.append(f"len(written := {{{', '.join(written)}}}) == {len(written)}")
+            self.guards.append(f"written.isdisjoint([*{self.name(pinned)}, {', '.join(roots.values())}])")
+        if roots and (pinned := {self.pins[at][3] for at in writes if at in self.pins}):
+            self.guards.append(f"{self.name(pinned)}.isdisjoint(({', '.join(roots.values())},))")
+
+    def is_tensor(self, number: int) -> bool:
+        return number < self.first or type(self.session.inputs.sources[number][0]) is not Varying
 
     def write_deferring(self) -> None:
-        event, name = self.event, self.name
-        for draw, count in event.draws:  # now, so that they come in the order that they would in eager mode
+        event, name, drawing = self.event, self.name, list[str]()
+        for number, (draw, count) in enumerate(event.draws, event.first_draw):
             generator = name(draw.__self__)  # type: ignore[attr-defined]
-            self.body += [f"session.bookmarks.append((event, {generator}._bookmark()))"] * event.follows_check
-            self.body.append(f"inputs.add({self.drawing(draw, count)})")
+            drawing += [f"session.bookmarks.append((place, {generator}._bookmark()))"] * event.follows_check
+            self.take_array(number, self.drawing(draw, count), drawing)
         for slot in event.slots:
-            made = f"made{slot.number}"
-            self.body += [f"{made} = new(Deferred)", f"{made}._mt_slot = {name(slot)}"]
-        self.body.append(f"session.slots += ({''.join(f'ref(made{slot.number}), ' for slot in event.slots)})")
-        self.body += [f"{variable} = {value}" for variable, value in self.earlier(event.result)]
-        self.body += ["session.place = event", *["session.flush()"] * event.is_urgent]
-
-    def earlier(self, description: Any) -> list[tuple[str, str]]:
-        """A variable, and where to find it, for each tensor in a result that the event does not make."""
-        if type(description) is Slot:
-            is_new = description in self.event.slots
-            return [] if is_new else [(f"made{description.number}", f"slots[{description.number}]()")]
-        if description[0] is ITEMS:
-            return [found for item in description[2:] for found in self.earlier(item)]
-        return [(f"given{description[1]}", f"sources[{description[1]}][0]")] if description[0] is INPUT else []
+            self.given[slot] = made = f"made{slot.number}"
+            self.making += [f"{made} = new(Deferred)", f"{made}._mt_slot = {name(slot)}"]
+        self.making.append(f"made = ({''.join(f'ref(made{slot.number}), ' for slot in event.slots)})")
+        self.body = [*drawing, *self.body, "session.slots += made", "session.place, session.waypoint = place, there"]
 
     def expression(self, description: Any) -> str:
-        if type(description) is Slot:
-            return f"made{description.number}"
+        if type(description) is Slot or description[0] is INPUT:
+            return self.given[description if type(description) is Slot else description[1]]
         if description[0] is ITEMS:
             make = getattr(description[1], "_make", description[1])
             return f"{self.name(make)}([{', '.join(map(self.expression, description[2:]))}])"
-        return f"given{description[1]}" if description[0] is INPUT else "None"
+        return "None"
 
 
 def _size(array: np.ndarray) -> int:

@@ -20,18 +20,19 @@ from numba.core.registry import cpu_target
 from microtorch.compiler.codegen import atomics, intrinsics, tiles
 from microtorch.compiler.codegen.fusion import MOST_POINTERS
 
-# `table` starts with a count of the pointers into inputs, each as its place in the table, its input and an offset.
-# Those are filled in. Then come the kernels, each as its address, a count and its pointers. Giving 1 stops them.
+# `table` starts with a word to set when all is done, and a count of the pointers into inputs: each is its place in the
+# table, its input and an offset. Then come the kernels, each as its address, a count and its pointers. 1 stops them.
 DRIVER = """\
 @kernel(int64, uint8)
 def loop(table, list_of_arrays):
-    start = at = 1 + 3 * table[0]
-    for i in range(1, start, 3):
+    start = at = 2 + 3 * table[1]
+    for i in range(2, start, 3):
         table[start + table[i]] = data_of(list_of_arrays, table[i + 1]) + table[i + 2]
     while table[at]:
         if call_kernel(table[at], table[at + 1], offset(table, at + 2), table[at + 2]):
             return 1
         at += 2 + table[at + 1]
+    table[0] = 1
     return 0
 """
 

@@ -44,6 +44,8 @@ def _left_to_numpy(name: str) -> Callable[..., Tracer]:
 class Tracer(devices.Proxy, np.lib.mixins.NDArrayOperatorsMixin):
     """An array whose `value` lies in a private copy of `buffer`."""
 
+    is_disowned = False
+
     def __init__(self, recorder: Recorder, buffer: Buffer, value: np.ndarray, base: Tracer | None = None) -> None:
         self.recorder, self.buffer, self.value, self.base = recorder, buffer, value, base
         self.library, self.memory = recorder.library, recorder.values[buffer]
@@ -63,7 +65,9 @@ class Tracer(devices.Proxy, np.lib.mixins.NDArrayOperatorsMixin):
         return Tracer(self.recorder, self.buffer, value, self if self.base is None else self.base)
 
     def disowned(self) -> Tracer:
-        return Tracer(self.recorder, self.buffer, self.value)
+        alias = Tracer(self.recorder, self.buffer, self.value)
+        alias.is_disowned = True
+        return alias
 
     transpose, swapaxes, diagonal = _viewing("transpose"), _viewing("swapaxes"), _viewing("diagonal")
 
