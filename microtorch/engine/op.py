@@ -35,8 +35,8 @@ Shares: TypeAlias = Iterable[tuple[Node, Array]]  # gradients, each with the nod
 
 def apply(op: Op, args: Sequence[Any]) -> Any:
     """Compute `op(*args)`, and remember how. Everything that can be differentiated comes through here."""
-    if this_thread.interceptor is not None:
-        return this_thread.interceptor(op, args)
+    if (interceptor := this_thread.interceptor) is not None:
+        return interceptor(op, args)
     values, parents = op.unwrap(args)
     out = op.run(values)
     return op.record(args, values, parents, out)

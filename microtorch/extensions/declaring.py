@@ -47,8 +47,8 @@ def composite(function: F) -> F:
             raise errors.not_a_tensor(function.__name__, args[0])
         if kwargs:
             kwargs = {_NUMPY_SPELLINGS.get(name, name): value for name, value in kwargs.items()}
-        if this_thread.interceptor is not None:
-            return this_thread.interceptor(function, args, kwargs)
+        if (interceptor := this_thread.interceptor) is not None:
+            return interceptor(function, args, kwargs)
         return function(*args, **kwargs) if kwargs else function(*args)
 
     return cast(F, call)

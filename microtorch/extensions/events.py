@@ -19,8 +19,8 @@ def event(function: F) -> F:
 
     @functools.wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:
-        if this_thread.interceptor is not None and not in_array_mode():
-            return this_thread.interceptor(function, args, kwargs)
+        if (interceptor := this_thread.interceptor) is not None and not in_array_mode():
+            return interceptor(function, args, kwargs)
         return function(*args, **kwargs)
 
     return cast(F, call)

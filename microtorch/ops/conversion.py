@@ -63,8 +63,8 @@ def in_float32(function: F) -> F:
 
     @functools.wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:
-        if this_thread.interceptor is not None and not in_array_mode():  # the whole call is one event
-            return this_thread.interceptor(widening, args, kwargs)
+        if (interceptor := this_thread.interceptor) is not None and not in_array_mode():  # the whole call is one event
+            return interceptor(widening, args, kwargs)
         first = args[0] if args else None
         if getattr(first._array if isinstance(first, TensorBase) else first, "itemsize", 2) != 2:  # the usual case
             return function(*args, **kwargs) if kwargs else function(*args)

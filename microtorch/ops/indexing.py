@@ -35,8 +35,8 @@ def subview(input: Array, index: Index) -> Array:
 
 def getitem(input: Tensor, index: Any) -> Tensor:
     """`input[index]`: a view for ints and slices, and a copy for tensors, lists and masks."""
-    if this_thread.interceptor is not None:
-        return this_thread.interceptor(_getitem, (input, index))
+    if (interceptor := this_thread.interceptor) is not None:
+        return interceptor(_getitem, (input, index))
     return _getitem(input, index)
 
 

@@ -149,14 +149,14 @@ class Tensor(TensorBase):
     @property
     def data(self) -> Tensor:
         """The same memory, hidden from autograd: not even in-place changes to it are noticed."""
-        if this_thread.interceptor is not None:
-            return this_thread.interceptor(filling.data_of, (self,))
+        if (interceptor := this_thread.interceptor) is not None:
+            return interceptor(filling.data_of, (self,))
         return filling.data_of(self)
 
     @data.setter
     def data(self, data: Tensor) -> None:
-        if this_thread.interceptor is not None:
-            this_thread.interceptor(filling.replace_data, (self, data))
+        if (interceptor := this_thread.interceptor) is not None:
+            interceptor(filling.replace_data, (self, data))
         else:
             filling.replace_data(self, data)
 

@@ -24,6 +24,8 @@ if TYPE_CHECKING:
     from microtorch.compiler.capture.session import Session
     from microtorch.compiler.capture.walk import Walk
 
+_COST_OF_A_COPY = 4096  # in elements
+
 
 def observe(session: Session, key: Any, args: Sequence[Any], kwargs: Any) -> tuple[Event, Any]:
     """The event for `key` at the session's place, and the result of the call. Its `refusal` is set if need be."""
@@ -104,8 +106,11 @@ def _fits(event: Event, result: Any) -> bool:
 def new_stop(session: Walk, key: bytes, held: list[Any]) -> Stop:
     """The stop at the session's place, where the program still holds the tensors in `held`."""
     place, is_end = session.place, not _has_usable_graph(held)
-    is_by_hand = isinstance(place, Event) and bool(place.writes) and place.function is not training.step
-    return Stop(place, key, is_end, goes_on=is_end and is_by_hand and session.has_backward)
+    goes_on = is_end and session.has_backward and isinstance(place, Event) and bool(place.writes)
+    if goes_on and place.function is training.step:
+        # Ending would copy the gradients out, and the program may be about to drop them.
+        goes_on = sum(_COST_OF_A_COPY + tensor.numel() for tensor in held if tensor is not None) >= 6 * _COST_OF_A_COPY
+    return Stop(place, key, is_end, goes_on)
 
 
 def _has_usable_graph(tensors: list[Any]) -> bool:

@@ -194,8 +194,8 @@ class _Replay(Writer):
             for number in place.writes if place.length < last_check else ():
                 self.body.append(f"undo{len(undo)} = {name(_bookmark)}(arrays[{number}])")
                 undo.append(number)
-            for stage, argument, _ in place.program.stages:
-                self.body.append(f"if {name(stage)}({name(argument)}, arrays): {undoing}return MISS")
+            for stage, _ in place.program.stages:
+                self.body.append(f"if {name(stage)}(arrays): {undoing}return MISS")
             for item in self.now.items:
                 if item.stop is place:
                     self.body.append(f"item{id(item)} = {name(place.results.values[item.number])}.item()")
@@ -236,7 +236,7 @@ class _Replay(Writer):
         results, name = self.end.results, self.name
         if number not in self.made:
             self.made[number] = f"t{number}"
-            if not results.awkward:
+            if not results.awkward and not results.sharing:
                 values, model = next((values, model) for at, values, model in results.simple if at == number)
                 if len(self.made) == 1:
                     leaves = {at: self.inputs.sources[at][2] for at in results.leaf_numbers}

@@ -68,7 +68,8 @@ class Results:
         self.leaf_numbers: set[Any] = {one for node in self.in_order for one in node.parents if isinstance(one, int)}
         self.values: dict[int, np.ndarray] = {}  # by slot number, where each value lies; unless that is in an input
         self.simple: list[tuple[int, np.ndarray, Any]] = []  # tensors that need only a copy of their values, and a node
-        self.awkward = list(self.slots)  # the numbers of the others
+        self.awkward: list[int] = []  # the numbers of the others
+        self.sharing: list[list[int]] = []  # simple ones that lie in one buffer, so that only one may be copied
 
     @staticmethod
     def _copied_graph(roots: list[Node | None], leaves: dict[Any, int]) -> dict[Any, Node]:
@@ -93,12 +94,14 @@ class Results:
         # Usually each tensor has a buffer to itself, and what is left of the graph holds no values.
         arrays: list[_Array] = []
         _mapped([node.saved for node in self.in_order], _Array, arrays.append)
-        buffers: set[Buffer] = set()
-        for number, values in self.values.items() if not arrays else ():
-            if tensors[number].array.buffer not in buffers and values.copy("K").strides == values.strides:
-                buffers.add(tensors[number].array.buffer)
-                self.simple.append((number, values, tensors[number].node))
-                self.awkward.remove(number)
+        by_buffer: dict[Buffer, list[int]] = {}
+        for number, (array, node, _) in tensors.items():
+            if arrays or (values := self.values.get(number)) is None or values.copy("K").strides != values.strides:
+                self.awkward.append(number)
+            else:
+                self.simple.append((number, values, node))
+                by_buffer.setdefault(array.buffer, []).append(number)
+        self.sharing = [numbers for numbers in by_buffer.values() if len(numbers) > 1]
 
     def real(self, inputs: Inputs, held: list[Any]) -> dict[int, Any]:
         """Real tensors, by slot number. Those that are in `held` are filled in, and the others are made."""
@@ -131,9 +134,15 @@ class Results:
         return {number: made[key] for number, key in self.slots.items()}
 
     def finish(self, leaves: dict[Any, Any], slots: list[weakref.ref[Any]]) -> bool:
-        """`real`, at the end of a path whose `leaves` had these nodes. False if the program holds an awkward tensor."""
+        """`real`, at the end of a path whose `leaves` had these nodes. False if that is not simple."""
         for number in self.awkward:
             if slots[number]() is not None:
+                return False
+        for numbers in self.sharing:
+            held = 0
+            for number in numbers:
+                held += slots[number]() is not None
+            if held > 1:
                 return False
         leaves["now"] = tick()
         for number, values, model in self.simple:

@@ -51,7 +51,8 @@ class Session(Walk):
         self.is_everywhere = False  # whether to follow the program outside them too
 
     def intercept(self, function: Any, args: Sequence[Any], kwargs: dict[str, Any] | None = None) -> Any:
-        return self.waypoint.take(function, args, kwargs)
+        take = self.waypoint.take
+        return take(function, args, kwargs)
 
     def consider(self, function: Any, args: Sequence[Any], kwargs: dict[str, Any] | None) -> Any:
         found = self.found_in((*args, *kwargs.values()) if kwargs else args)
@@ -105,6 +106,8 @@ class Session(Walk):
 
     def is_part_of_update(self, function: Any, found: int) -> bool:
         """Whether an event belongs to an update that is written by hand, rather than to the next step."""
+        if self.stop.before.function is training.step:
+            return False
         if function in (data_of, replace_data, optimizers.update):
             return True
         is_on_path = found & _MADE or found & (_KNOWN | _PLAIN) == _KNOWN
@@ -197,7 +200,7 @@ class Session(Walk):
             if self.witness is not None:
                 self.witness.optimizers[len(self.inputs.arrays)] = optimizer
             self.follow(training.step, arguments, None)
-        if self.place is None:
+        if self.place is None or self.stop.is_end:
             self.paths_left = 0
 
     def refuse(self, reason: str, function: Any, args: Sequence[Any], kwargs: dict[str, Any] | None) -> Any:
@@ -260,7 +263,7 @@ class Session(Walk):
 
     def awaits_backward(self) -> bool:
         if self.has_backward:
-            return any(slot.requires_grad for slot in getattr(self.place, "slots", ()))
+            return self.place is not self.stop and any(slot.requires_grad for slot in getattr(self.place, "slots", ()))
         return any((tensor := slot()) is not None and tensor.requires_grad for slot in reversed(self.slots))
 
     def is_following(self) -> bool:

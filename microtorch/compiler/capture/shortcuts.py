@@ -33,8 +33,12 @@ _LARGEST_PINNED = 2**18  # bytes; a pin keeps its tensor alive, and saves too li
 _LONG_SERVICE = 4096  # paths; a shortcut that fails only after so many was worth its pins
 _TAKE = """\
 def written(function, args, kwargs):
-    taken = session.taken
-    if session.waypoint is here and {guards}:
+    try:
+        taken = session.taken
+        fits = session.waypoint is here and {guards}
+    except AttributeError:
+        fits = False
+    if fits:
         {making}
         try:
             {section}:
@@ -57,6 +61,8 @@ def written(closing):
 
 class Waypoint:
     """A place, as one shortcut comes to it. `flush(closing)` gives False if it leaves that to the session."""
+
+    __slots__ = ("place", "take", "flush", "pins", "descriptions")
 
     def __init__(self, place: Any, consider: Callable[..., Any]) -> None:
         self.place, self.take = place, consider
@@ -128,21 +134,22 @@ class _Leg(Writer):
 class _StopWriter(_Leg):
     def write(self) -> None:
         stop, name = self.there.place, self.name
-        last = next((place for place in reversed(stop.before.since(None)) if isinstance(place, Stop)), None)
+        last = stop.before
+        while last.before is not None and not isinstance(last, Stop):
+            last = last.before
+        was_held = getattr(last, "held", b"").ljust(len(stop.held), b"\1")
         # It does no harm if the program holds fewer tensors than the stop keeps.
-        dropped = [
-            at for at, is_held in enumerate(stop.held) if not is_held and (not last or last.held[at : at + 1] != b"\0")
-        ]
-        self.guards += ["closing"] * (last is stop.before) + [f"slots[{at}]() is None" for at in dropped]
+        dropped = [f"slots[{at}]() is None" for at, is_held in enumerate(stop.held) if was_held[at] and not is_held]
+        self.guards += ["closing"] * (last is stop.before) + dropped
         used = stop.program.inputs
         arrays = [self.field(number, 4) if number in used else "None" for number in range(stop.input_count)]
-        self.body += [f"arrays, now = [{', '.join(arrays)}], tick()"]
-        self.body += [f"{name(done)}[0] = 0" for _, _, done in stop.program.stages] + ["session.running = place"]
-        self.body += [f"if {name(run)}({name(table)}, arrays): return False" for run, table, _ in stop.program.stages]
+        self.body += [f"arrays = [{', '.join(arrays)}]", *["now = tick()"] * bool(stop.stamps)]
+        self.body += [f"{name(done)}[0] = 0" for _, done in stop.program.stages] + ["session.running = place"]
+        self.body += [f"if {name(stage)}(arrays): return False" for stage, _ in stop.program.stages]
         self.stamp(self.pins[number][1] for number in stop.stamps if number in self.pins)
         self.body += [f"versions.stamp(taken[{number}][1])" for number in stop.stamps if number not in self.pins]
         self.body += ["session.place = session.stop = place", "session.waypoint, session.bookmarks = there, []"]
-        self.body.append("return there.flush(closing)")
+        self.body.append("return there.flush(closing)" if stop.is_last else "return not closing or there.flush(True)")
 
     def add(self) -> None:
         self.scope["otherwise"] = self.here.flush
@@ -165,12 +172,11 @@ class _EventWriter(_Leg):
         self.scope |= {"Deferred": Deferred, "new": object.__new__, "ref": weakref.ref, "operands": operands}
         self.given: dict[Any, str] = {}  # what each operand is called, by its Slot or its number
         self.making: list[str] = []  # what has no effect yet
-        self.finishing: list[str] = []
         special = {training.backward: self.guard_backward, training.step: self.guard_step}.get(event.function)
         for source, description in zip(special() if special else self.guard_call(keywords), arguments, strict=True):
             if source is not None:
                 self.guard(source, description)
-        self.guards.append(f"this_thread.recording is {event.recording}")
+        self.guards.append(f"{self.name(self.session.own)}['recording'] is {event.recording}")
         self.guard_new_pins()
         self.guard_writes()
         if self.here.place is None:
@@ -182,13 +188,15 @@ class _EventWriter(_Leg):
         if event.function is training.backward:
             for (_, number, *_), grad in zip(arguments[3::2], event.result[2:]):
                 self.body.append(f"{self.field(number, 0)}._grad = {self.expression(grad)}")
-        self.body += ["there.flush(False) or session.flush()"] * event.is_urgent + self.finishing
+        self.body += ["there.flush(False) or session.flush()"] * event.is_urgent
+        if event.function is training.step:
+            self.body.append("if session.place is None or session.stop.is_end: session.paths_left = 0")
         self.body.append("return" if special else f"return {self.expression(event.result)}")
 
     def add(self) -> None:
         self.scope["otherwise"] = self.here.take
         section = "with session.lock" if self.event.is_urgent or self.event.draws else "if True"
-        self.here.take = self.function(_TAKE, making="; ".join(self.making), section=section)
+        self.here.take = self.function(_TAKE, making="; ".join(self.making) or "pass", section=section)
 
     # Each of these three gives an expression for each of the event's arguments, or None for one that is settled.
 
@@ -230,13 +238,12 @@ class _EventWriter(_Leg):
                 found += [f"{state}[{at}]" for at in range(state_count)]
             self.body.append(f"{name(rates.data)}[{position}] = rate{position}")
         self.pins[number] = None, rates, None, id(rates), rates
-        self.finishing.append("if session.place is None: session.paths_left = 0")
         return [None, None, None, *found]
 
     def guard(self, source: str, description: Any) -> None:
         name, value = self.name, f"v{len(self.guards)}"
         if type(description) is Slot:
-            self.guards.append(f"getattr({value} := {source}, '_mt_slot', None) is {name(description)}")
+            self.guards.append(f"({value} := {source})._mt_slot is {name(description)}")
             self.given[description] = value
         elif description[0] is INPUT:
             self.guard_tensor(value, source, description)
@@ -338,8 +345,10 @@ class _EventWriter(_Leg):
         for slot in event.slots:
             self.given[slot] = made = f"made{slot.number}"
             self.making += [f"{made} = new(Deferred)", f"{made}._mt_slot = {name(slot)}"]
-        self.making.append(f"made = ({''.join(f'ref(made{slot.number}), ' for slot in event.slots)})")
-        self.body = [*drawing, *self.body, "session.slots += made", "session.place, session.waypoint = place, there"]
+        if event.slots:
+            self.making.append(f"made = {''.join(f'ref(made{slot.number}), ' for slot in event.slots)}")
+            self.body.append("session.slots += made")
+        self.body = [*drawing, *self.body, "session.place, session.waypoint = place, there"]
 
     def expression(self, description: Any) -> str:
         if type(description) is Slot or description[0] is INPUT:

@@ -97,10 +97,9 @@ class Walk:
 
     def read(self, tensor: Any, method: Callable[[Any], Any]) -> Any:
         """Call a method that needs only the values of a deferred tensor, so that the path can go on afterwards."""
-        number, witness = tensor._mt_slot.number, self.witness
-        values = self.values_of(tensor)
-        if witness is None:
-            return method(values)
+        if (witness := self.witness) is None:
+            return method(self.values_of(tensor))
+        number, values = tensor._mt_slot.number, self.values_of(tensor)
         value = self.busy(None, method, values)
         if method is Tensor.item:
             return witness.item(value, self.stop, number)
@@ -112,7 +111,8 @@ class Walk:
         with self.lock:
             if type(tensor) is Deferred and not self.is_busy:
                 self.reads += 1
-                self.flush(closing=self.reads > _MOST_READS)
+                if self.place is not self.stop or self.reads > _MOST_READS:
+                    self.flush(closing=self.reads > _MOST_READS)
             if type(tensor) is not Deferred or self.is_busy:
                 return tensor
             if not self.is_deferring:
@@ -228,7 +228,8 @@ class Walk:
             self.policy.reasons.add(str(refusal))
 
     def leave(self) -> None:
-        """Forget the path. This makes no call, as a signal's handler may raise after any."""
+        """Forget the path."""
+        pending.readers.discard(self)  # the only call, as a signal's handler may raise after any
         self.paths_left = self.paths_left - 1 if self.paths_left and self.has_backward else 0
         if self.waypoint is self.off_road:
             inputs = self.inputs
@@ -238,5 +239,4 @@ class Walk:
         self.place = self.stop = self.running = None
         self.slots, self.bookmarks, self.taken = [], [], {}
         self.is_deferring, self.reads, self.has_backward = True, 0, False
-        pending.readers -= {self}
         self.waypoint = self.start  # last, as the thread may now start a path without the lock

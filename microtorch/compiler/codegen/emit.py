@@ -22,7 +22,8 @@ FORMULAS = {
     "less_equal": ("fiub", "{} <= {}"), "greater": ("fiub", "{} > {}"), "greater_equal": ("fiub", "{} >= {}"),
     "bitwise_and": ("iub", "{} & {}"), "bitwise_or": ("iub", "{} | {}"), "bitwise_xor": ("iub", "{} ^ {}"),
     "logical_and": ("b", "{} & {}"), "logical_or": ("b", "{} | {}"), "invert": ("iub", "~{}"),
-    "left_shift": ("u", "{} << {}"), "isnan": ("f", "np.isnan({})"), "isfinite": ("f", "np.isfinite({})"),
+    "left_shift": ("u", "{} << {}"), "remainder": ("u", "{} % {}"),
+    "isnan": ("f", "np.isnan({})"), "isfinite": ("f", "np.isfinite({})"),
     "exp": ("f", "exp({})"), "log": ("f", "log({})"), "log1p": ("f", "log1p({})"), "tanh": ("f", "tanh({})"),
     "sqrt": ("f", "np.sqrt({})"), "floor": ("f", "np.floor({})"), "ceil": ("f", "np.ceil({})"),
     "sin": ("f", "np.sin({})"), "cos": ("f", "np.cos({})"),
@@ -35,8 +36,6 @@ _FOR_INTEGERS = {  # which wrap round
 _COMBINE = {"add": "add_in_any_order", "multiply": "multiply", "maximum": "maximum", "minimum": "minimum"}
 _LONGEST_FLOAT32_SUM = 2**14
 _LINE = 64  # pieces of an innermost loop are multiples of this, so that they share no cache line
-# LLVM would write out a short inner loop of so many rounds, and then vectorise the outer one, across the rows.
-_UNROLLED_TOO_SOON = range(16, 49, 8)
 
 
 class Kernel(NamedTuple):
@@ -94,9 +93,8 @@ class _Writer:
                 self.body.append(f"{self.element(view)} = {variable}")
 
         lines = [*self.before[-1], *self.body, *self.after[-1]]
-        is_short = len(self.steps) <= 4 and not any(step.op in ("exp", "log", "log1p", "tanh") for step in self.steps)
         for depth in reversed(range(len(self.shape))):
-            is_hidden = is_short and 0 < depth == len(self.shape) - 1 and self.shape[depth] in _UNROLLED_TOO_SOON
+            is_hidden = 0 < depth == len(self.shape) - 1 and depth != self.cut and self.would_be_unrolled()
             loop = f"for i{depth} in range({f'hidden({self.shape[depth]})' if is_hidden else self.bounds(depth)}):"
             lines = [*self.before[depth], loop, *(f"    {line}" for line in lines or ["pass"]), *self.after[depth]]
         pointers = self.pointers if self.cut is None else {ONLY_PIECE: "piece"} | self.pointers
@@ -104,6 +102,12 @@ class _Writer:
         head = f"@kernel({types})\ndef loop({', '.join(pointers.values())}):\n"
         body = "".join(f"    {line}\n" for line in [*self.setup, *lines, "return 0"])
         return Kernel(head + body, list(pointers), self.pieces)
+
+    def would_be_unrolled(self) -> bool:
+        """LLVM writes out a short inner loop, and then vectorises across the rows. That suits only the shortest."""
+        most = 56 if self.after[-2] else 48  # a sum of each row stores nothing, and so counts as smaller
+        is_cheap = not any(step.op in ("exp", "log", "log1p", "tanh") for step in self.steps)
+        return is_cheap and 8 < self.shape[-1] <= min(most, 200 // len(self.steps))
 
     def bounds(self, dim: int) -> str:
         size = self.shape[dim]
@@ -159,12 +163,17 @@ class _Writer:
             self.setup += ["    " * level + line for level, line in enumerate([*loops, f"{target} = {start}"])]
         if depth < len(self.shape):
             self.count += 1
-            total = f"total{self.count}"
+            total = finished = f"total{self.count}"
             if combine == "add" and dtype.kind == "f" and math.prod(self.shape[depth:]) > _LONGEST_FLOAT32_SUM:
                 start, value = "0.0", f"float64({value})"
+                finished = f"{dtype.name}({total})"
+            elif combine in ("maximum", "minimum") and dtype.kind == "f":
+                limits = np.iinfo(f"i{dtype.itemsize}")
+                of_nan = f"{limits.dtype.name}({limits.max if combine == 'maximum' else limits.min})"  # so it wins
+                start, value, finished = f"rank({start}, {of_nan})", f"rank({value}, {of_nan})", f"unranked({total})"
             self.before[depth].append(f"{total} = {start}")
             self.body.append(f"{total} = {function}({total}, {value})")
-            value = total if start != "0.0" else f"{type_name(dtype)}({total})"
+            value = finished
         self.after[depth].append(
             f"{target} = {function}({_loaded(target, dtype)}, {value})" if is_revisited else f"{target} = {value}"
         )

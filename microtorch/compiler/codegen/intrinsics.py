@@ -146,6 +146,34 @@ add_in_any_order = _binary(
 )
 
 
+def _flipped(builder: Any, bits: Any) -> Any:
+    """`bits`, with all but the sign inverted if that is set."""
+    sign = builder.ashr(bits, bits.type(bits.type.width - 1))
+    return builder.xor(bits, builder.lshr(sign, bits.type(1)))
+
+
+@intrinsic
+def rank(typing: Any, x: Any, of_nan: Any) -> Any:
+    """An integer that is ordered as the float `x` is. Their maximum is several times quicker to find."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        ordered = _flipped(builder, builder.bitcast(args[0], args[1].type))
+        return builder.select(builder.fcmp_unordered("uno", args[0], args[0]), args[1], ordered)
+
+    return of_nan(x, of_nan), generate
+
+
+@intrinsic
+def unranked(typing: Any, rank: Any) -> Any:
+    """The float that has this `rank`. The least and the greatest integer are both nan."""
+    kind = types.float32 if rank.bitwidth == 32 else types.float64
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.bitcast(_flipped(builder, args[0]), context.get_value_type(kind))
+
+    return kind(rank), generate
+
+
 @intrinsic
 def hidden(typing: Any, count: Any) -> Any:
     """`count`, in a way that LLVM cannot see through."""
@@ -155,16 +183,21 @@ def hidden(typing: Any, count: Any) -> Any:
 
 @intrinsic
 def call_address(typing: Any, address: Any, arguments: Any) -> Any:
-    """Call the C function at `address`, which returns nothing, with a tuple of arguments."""
+    """Call the C function at `address` with a tuple of arguments. Any pointer that it returns comes as a number."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         values = cgutils.unpack_tuple(builder, args[1])
-        builder.call(
-            builder.inttoptr(args[0], ir.FunctionType(ir.VoidType(), [one.type for one in values]).as_pointer()), values
-        )
-        return context.get_dummy_value()
+        kind = ir.FunctionType(_WORD, [one.type for one in values])
+        return builder.call(builder.inttoptr(args[0], kind.as_pointer()), values)
 
-    return types.none(address, arguments), generate
+    return types.int64(address, arguments), generate
+
+
+@intrinsic
+def words_at(typing: Any, address: Any) -> Any:
+    """A pointer to the int64 at `address`."""
+    result = types.CPointer(types.int64)
+    return result(address), lambda context, builder, signature, args: builder.inttoptr(args[0], _WORD.as_pointer())
 
 
 @intrinsic

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ctypes
 import functools
 import itertools
 import operator
@@ -24,12 +23,11 @@ from microtorch.compiler.program.recorder import flat_memory
 from microtorch.compiler.program.steps import Buffer, CompileWarning, Refusal, Step, View
 
 _AS_IT_IS, _TRANSPOSED = 111, 112  # CBLAS's codes
-Stage = tuple[Callable[[Any, Any], Any], Any, Any]  # a function, its argument, and where it notes that it is done
-_Driver = ctypes.PYFUNCTYPE(ctypes.c_int32, ctypes.c_void_p, ctypes.py_object)
+Stage = tuple[Callable[[Any], Any], Any]  # a function, and where it notes that it is done
 
 
 class Executable:
-    """Each of `stages` is to be called as `function(argument, arrays)`. True means that a check failed."""
+    """Each of `stages` is to be called as `function(arrays)`. True means that a check failed."""
 
     def __init__(self, steps: list[Step], kept: Sequence[Buffer]) -> None:
         """What is left in the `kept` buffers stays there until the path ends."""
@@ -56,20 +54,20 @@ class Executable:
             self.stages += [self._native_stage(neighbours, on_wait)] if are_kernels else map(_numpy_stage, neighbours)
 
     def rewind(self) -> None:
-        for _, _, done in self.stages:
+        for _, done in self.stages:
             done[0] = 0
 
     def run(self, arrays: list[np.ndarray]) -> bool:
         """Run the stages not yet done. False means that a check failed, and that no input has been written."""
-        return not any(stage(argument, arrays) for stage, argument, done in self.stages if not done[0])
+        return not any(stage(arrays) for stage, done in self.stages if not done[0])
 
     def _native_stage(self, kernels: list[Kernel], on_wait: Callable[[], None]) -> Stage:
         """One call from Python, to a driver that works through a table of the kernels and their pointers."""
         shared = [kernel for kernel in kernels if kernel.pieces > 1]
         slots = sum(buffer.memory is None for kernel in kernels for buffer, _ in kernel.pointers)
         length = sum(2 + len(kernel.pointers) for kernel in kernels) + 5 * len(shared) + 1
-        words = np.zeros(2 + 3 * slots + length, np.int64)
-        table, into_inputs = words[2 + 3 * slots :], list[Any]()
+        words = np.zeros(3 + 3 * slots + length, np.int64)
+        table, into_inputs = words[3 + 3 * slots :], list[Any]()
         at, jobs = 0, length - sum(3 + len(kernel.pointers) for kernel in shared)  # the jobs come after the last call
         for kernel in kernels:
             on_wait()
@@ -86,11 +84,11 @@ class Executable:
                     into_inputs += place, buffer.position, offset * buffer.dtype.itemsize
                 else:
                     table[place] = buffer.memory.ctypes.data + offset * buffer.dtype.itemsize
-        words[1 : 2 + 3 * slots] = slots, *into_inputs
-        driver: Any = _Driver(native.load(native.DRIVER))
+        words[2 : 3 + 3 * slots] = slots, *into_inputs
+        driver = native.driver(words)
         if shared or any(kernel.may_use_threads for kernel in kernels):
             driver = functools.partial(team().run if shared else _with_one_blas_thread, driver)
-        return driver, words.ctypes.data_as(ctypes.c_void_p), words.data
+        return driver, words.data
 
     def source(self) -> str:
         """Each kernel's source, and then the calls in order."""
@@ -113,20 +111,22 @@ class Executable:
         return "\n\n".join([*definitions, "# Called in this order:\n" + "".join(lines)])
 
 
-def _with_one_blas_thread(driver: Callable[[Any, Any], int], table: Any, arrays: Any) -> int:
+def _with_one_blas_thread(driver: Callable[[Any], bool], arrays: Any) -> bool:
     with threads.cores:
-        return driver(table, arrays)
+        return driver(arrays)
 
 
 def _numpy_stage(step: Step) -> Stage:
     function: Any = step.function or products.matmul
     fixed: list[Any] = [view if view.buffer.memory is None else view.within(view.buffer.memory) for view in step.views]
 
-    def stage(done: list[int], arrays: list[np.ndarray]) -> None:
+    done = [0]
+
+    def stage(arrays: list[np.ndarray]) -> None:
         out, *operands = [_in_inputs(one, arrays) if type(one) is View else one for one in fixed]
         out[...], done[0] = array_mode().run(function, *operands), 1
 
-    return stage, (done := [0]), done
+    return stage, done
 
 
 def _in_inputs(view: View, arrays: Any) -> Any:

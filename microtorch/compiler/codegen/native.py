@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import contextlib
+import ctypes
 import functools
 import hashlib
 import os
 import pickle
 import sys
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -20,20 +22,22 @@ from numba.core.registry import cpu_target
 from microtorch.compiler.codegen import atomics, intrinsics, tiles
 from microtorch.compiler.codegen.fusion import MOST_POINTERS
 
-# `table` starts with a word to set when all is done, and a count of the pointers into inputs: each is its place in the
-# table, its input and an offset. Then come the kernels, each as its address, a count and its pointers. 1 stops them.
-DRIVER = """\
-@kernel(int64, uint8)
-def loop(table, list_of_arrays):
-    start = at = 2 + 3 * table[1]
-    for i in range(2, start, 3):
+# A built-in method of the NumPy array that holds `table`. That has a word to set when all is done, the address of
+# PyBool_FromLong, and a count of the pointers into inputs: each is its place in the table, its input and an offset.
+# Then come the kernels, each as its address, a count and its pointers. If one gives 1, the result is True at once.
+_DRIVER = f"""\
+@kernel(int64, uint8, result=int64)
+def loop(array, list_of_arrays):
+    table = words_at(array[{object.__basicsize__ // 8}])
+    start = at = 3 + 3 * table[2]
+    for i in range(3, start, 3):
         table[start + table[i]] = data_of(list_of_arrays, table[i + 1]) + table[i + 2]
     while table[at]:
         if call_kernel(table[at], table[at + 1], offset(table, at + 2), table[at + 2]):
-            return 1
+            return call_address(table[1], (1,))
         at += 2 + table[at + 1]
     table[0] = 1
-    return 0
+    return call_address(table[1], (0,))
 """
 
 # `plan` holds BLAS's address and its arguments, and a count of tiles. Each has two sizes and three byte offsets.
@@ -84,9 +88,36 @@ def load(source: str) -> int:
     return function.address
 
 
+def driver(table: np.ndarray) -> Callable[[list[np.ndarray]], bool]:
+    """The function that works through `table`. A call through ctypes would take longer than many programs do."""
+    table[1] = address_of(ctypes.pythonapi.PyBool_FromLong)
+    new = python_function(
+        "PyCFunction_NewEx", ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p, result=ctypes.py_object
+    )
+    return new(_method_definition(), table, None)
+
+
+@functools.cache
+def _method_definition() -> int:
+    """The address of a PyMethodDef, and then its name. It is never freed, as functions read it until they are."""
+    address, takes_one_argument = python_function("PyMem_RawCalloc", ctypes.c_size_t, ctypes.c_size_t)(5, 8), 8
+    (ctypes.c_int64 * 3).from_address(address)[:] = [address + 32, load(_DRIVER), takes_one_argument]
+    return address
+
+
+def python_function(name: str, *argument_types: Any, result: Any = ctypes.c_void_p) -> Any:
+    """A function of Python's C API."""
+    return ctypes.PYFUNCTYPE(result, *argument_types)((name, ctypes.pythonapi))
+
+
+def address_of(function: Any) -> int:
+    """Where a ctypes function lies."""
+    return ctypes.cast(function, ctypes.c_void_p).value or 0
+
+
 def _compiled(source: str, name: str) -> Any:
-    def kernel(*dtypes: Any, is_private: bool = True) -> Any:
-        signature = numba.int32(*map(numba.types.CPointer, dtypes))
+    def kernel(*dtypes: Any, is_private: bool = True, result: Any = numba.int32) -> Any:
+        signature = result(*map(numba.types.CPointer, dtypes))
         return numba.cfunc(signature, error_model="numpy", pipeline_class=_NoAliases if is_private else Compiler)
 
     scalars = (numba.types.Number, numba.types.Boolean)

@@ -82,24 +82,16 @@ def loop(board, seat):
 """
 
 
-def _python_function(name: str, *argument_types: Any) -> Any:
-    return ctypes.PYFUNCTYPE(ctypes.c_void_p, *argument_types)((name, ctypes.pythonapi))
-
-
-def _address(function: Any) -> int:
-    return ctypes.cast(function, ctypes.c_void_p).value or 0
-
-
 class _Team:
     def __init__(self) -> None:
         # This memory is never freed, as helpers may still be reading it while Python exits.
         words = _SEATS + _SEAT * (threads.CORES + 1)
-        block = _python_function("PyMem_RawCalloc", ctypes.c_size_t, ctypes.c_size_t)(words, 8)
+        block = native.python_function("PyMem_RawCalloc", ctypes.c_size_t, ctypes.c_size_t)(words, 8)
         self.address = block + -block % 64
         self.board = np.ctypeslib.as_array((ctypes.c_int64 * (words - _SEAT)).from_address(self.address))
         system = ctypes.CDLL("kernel32").SwitchToThread if sys.platform == "win32" else ctypes.CDLL(None).sched_yield
         waiting = ctypes.pythonapi.PyThread_acquire_lock, ctypes.pythonapi.PyThread_release_lock, system
-        self.board[_TAKE : _YIELD + 1] = native.load(_TAKING), *map(_address, waiting)
+        self.board[_TAKE : _YIELD + 1] = native.load(_TAKING), *map(native.address_of, waiting)
         self.start_afresh()
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_child=self.start_afresh)
@@ -109,21 +101,21 @@ class _Team:
         self.lock, self.size = threading.RLock(), 1
 
     def hire(self) -> None:
-        seat, lock = _SEATS + _SEAT * self.size, _python_function("PyThread_allocate_lock")()
-        _python_function("PyThread_acquire_lock", ctypes.c_void_p, ctypes.c_int)(lock, 1)
+        seat, lock = _SEATS + _SEAT * self.size, native.python_function("PyThread_allocate_lock")()
+        native.python_function("PyThread_acquire_lock", ctypes.c_void_p, ctypes.c_int)(lock, 1)
         self.board[seat + 2], self.board[seat + 4] = self.size, lock
         self.size += 1
         helping = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p, ctypes.c_void_p)(native.load(_HELPING))
         arguments = self.address, self.address + 8 * seat
         threading.Thread(target=helping, args=arguments, name="microtorch", daemon=True).start()
 
-    def run(self, driver: Callable[[Any, Any], int], table: Any, arrays: Any) -> int:
-        """`driver(table, arrays)`, with as many helpers as `set_num_threads` allows."""
+    def run(self, driver: Callable[[Any], bool], arrays: Any) -> bool:
+        """`driver(arrays)`, with as many helpers as `set_num_threads` allows."""
         with self.lock, threads.cores as count:
             while self.size < count:
                 self.hire()
             self.board[_THREADS] = count
-            return driver(table, arrays)
+            return driver(arrays)
 
 
 team = functools.cache(_Team)
