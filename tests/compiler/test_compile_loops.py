@@ -6,14 +6,16 @@ import subprocess
 import sys
 import tracemalloc
 import weakref
+from unittest import mock
 
 import numpy as np
 import pytest
-from compiling import both_ways, in_new_thread, noting_paths
+from compiling import both_ways, everywhere, in_new_thread, noting_paths
 
 import microtorch as torch
 import microtorch.nn.functional as F
 from microtorch import nn
+from microtorch.compiler.capture.session import Session
 
 pytest.importorskip("numba")
 FORWARD, UPDATE = "loss = F.mse_loss(model(x), y)", "optimizer.step(); optimizer.zero_grad()"
@@ -38,6 +40,12 @@ BODIES = {
     " for p in model.parameters(): p -= 0.1 * p.grad; p.grad = None",
     "by hand on .data": f"{FORWARD}; model.zero_grad(); loss.backward()\n"
     "for p in model.parameters(): p.data += -0.1 * p.grad",
+    "add_ on .data": f"{FORWARD}; loss.backward()\n"
+    "for p in model.parameters(): p.data.add_(p.grad.data, alpha=-0.1); p.grad.data.zero_()",
+    "decaying by hand": f"{FORWARD}; model.zero_grad(); loss.backward()\n"
+    "for p in model.parameters(): p.grad.data /= 2; p.data -= 0.1 * 0.99**n * p.grad",
+    "momentum by hand": f"{FORWARD}; model.zero_grad(); loss.backward()\nwith torch.no_grad():\n"
+    " for p, v in zip(model.parameters(), speeds): v += p.grad - 0.1 * v; p -= 0.01 * v",
     "distributions": "out = model(x); normal = torch.distributions.Normal(out, out.exp())\n"
     "choice = torch.distributions.Categorical(logits=torch.cat([out, -out], 1))\n"
     "(normal.rsample().square() - normal.log_prob(y) - choice.log_prob((y[:, 0] > 0).long())).mean().backward()\n"
@@ -60,6 +68,7 @@ def training(body, rounds=80):
         scope |= {"x": torch.randn(8, 3), "y": torch.randn(8, 1), "model": layers, "run": wrap(layers)}
         scope |= {"optimizer": torch.optim.Adam(layers.parameters(), 0.01), "custom": Signs(layers.parameters(), {})}
         scope["other"] = torch.optim.SGD(layers[0].parameters(), 0.01, momentum=0.5)
+        scope["speeds"] = [torch.zeros_like(param) for param in layers.parameters()]
         for scope["n"] in range(rounds):
             exec(body.replace("model(x)", "run(x)"), scope)
         return scope["log"], layers.state_dict()
@@ -72,6 +81,47 @@ def training(body, rounds=80):
 def test_a_common_loop_stays_compiled(name, script):
     report = both_ways(training(BODIES[name]), script=script)
     assert report.share > 0.75 and not report.warnings, report
+
+
+@pytest.mark.parametrize("name", BODIES)
+def test_a_common_loop_ends_up_on_a_shortcut(name):
+    rounds = []
+
+    def following(session, *call):
+        rounds.append(session.policy.paths)
+        return follow(session, *call)
+
+    follow = Session.follow
+    with mock.patch.object(Session, "follow", following), noting_paths() as ends:
+        everywhere(lambda: training(BODIES[name])(lambda model: model))
+    assert rounds[-1] < len(ends) / 2
+
+
+@pytest.mark.parametrize("name", ["by hand", "by hand on .data", "add_ on .data", "decaying by hand"])
+def test_an_update_by_hand_is_compiled_for_every_parameter(name):
+    with noting_paths() as ends:
+        everywhere(lambda: training(BODIES[name], 30)(lambda model: model))
+    path = ends[-1].since(None)
+    leaves = {part[1] for event in path for part in getattr(event, "arguments", ()) if _is_leaf(part)}
+    assert len(leaves) == 4 and leaves <= {number for place in path for number in place.writes}
+
+
+def _is_leaf(description):
+    return type(description) is tuple and description[0] == "input" and description[-2]
+
+
+@pytest.mark.parametrize("write", ["p.data -= 0.1 * p.grad", "with torch.no_grad(): p -= 0.1 * p.grad"])
+def test_only_a_write_to_data_is_hidden_from_an_older_graph(write):
+    start = "p = model[2].weight\nif n == 12: older = in_new_thread(lambda: (p * p).sum())\n"
+    end = "if n == 19:\n try: older.backward()\n except RuntimeError: log.append('refused')"
+    body = f"from compiling import in_new_thread\n{start}{FORWARD}; model.zero_grad(); loss.backward()\n{write}\n{end}"
+    assert both_ways(training(body, 20), script=True).paths
+
+
+def test_data_that_is_kept_goes_on_showing_its_tensor_and_hiding_writes():
+    body = f"{FORWARD}; model.zero_grad(); loss.backward(); p = model[0].weight; d = p.data; d -= 0.1 * p.grad\n"
+    body += "if n == 19: square = (p * p).sum(); square.grad_fn; d += 1; square.backward(); log += [d, p.grad]"
+    assert both_ways(training(body, 20), script=True).paths
 
 
 def test_the_loss_the_backward_pass_and_the_step_join_a_compiled_module():

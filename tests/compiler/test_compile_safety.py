@@ -1,5 +1,6 @@
 """A compiled function does what the plain one does, whatever changes around it."""
 
+import concurrent.futures
 import copy
 import dataclasses
 import gc
@@ -413,6 +414,78 @@ def test_an_interruption_anywhere_gets_through_and_leaves_later_calls_right():
             in_new_thread(lambda after=after: check(after))
     finally:
         gc.enable()
+
+
+def test_an_interrupted_step_updates_once_or_not_at_all():
+    def check(after):
+        weight = torch.zeros(3, requires_grad=True)
+        optimizer, taken = torch.optim.SGD([weight], 1.0), []
+
+        @torch.compile
+        def step():
+            taken.append(1)
+            optimizer.zero_grad()
+            (weight * -x).sum().backward()
+            optimizer.step()
+
+        [step() for _ in range(6)]
+        interrupted(step, after)
+        reached = weight[0].item()
+        assert reached in (len(taken) - 1, len(taken))
+        step()
+        assert weight.tolist() == [reached + 1] * 3
+
+    x = torch.ones(3)
+    gc.disable()
+    try:
+        for after in range(120):
+            in_new_thread(lambda after=after: check(after))
+    finally:
+        gc.enable()
+
+
+def test_another_thread_may_read_at_any_moment():
+    def scenario(wrap):
+        model, latest, is_done = nn.Sequential(nn.Linear(3, 4), nn.Tanh(), nn.Linear(4, 1)), [torch.ones(1)], []
+        optimizer, x = torch.optim.SGD(model.parameters(), 0.01), torch.randn(8, 3)
+
+        def watch():
+            while not is_done:
+                assert latest[0].detach().numpy().size and latest[0].tolist() is not None
+
+        with concurrent.futures.ThreadPoolExecutor() as pool:
+            try:
+                for n in range(3000):
+                    if n == 10:
+                        watching = pool.submit(watch)
+                    latest[0] = hidden = model[1](model[0](x))
+                    latest[0] = loss = model[2](hidden).square().mean()
+                    loss.backward()
+                    optimizer.step()
+                    optimizer.zero_grad()
+            finally:
+                is_done.append(True)
+            watching.result()
+        return model.state_dict()
+
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(1e-5)
+    try:
+        assert both_ways(scenario, script=True, rtol=1e-3).paths
+    finally:
+        sys.setswitchinterval(interval)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_maxima_and_minima_with_nan_infinities_and_signs(dtype):
+    special = [math.nan, -math.nan, math.inf, -math.inf, 0.0, -1.5, 2.5, -1e-42, 1e-42]
+    rows = torch.tensor([[a] * 9 + [b] * 11 for a in special for b in special], dtype=dtype)
+
+    def scenario(wrap):
+        extremes = wrap(lambda x: (x.amax(1), x.amin(1)))
+        return [extremes(rows) for _ in range(6)]
+
+    assert both_ways(scenario, rtol=0, atol=0).paths
 
 
 def test_the_compiled_twister_is_numpys():

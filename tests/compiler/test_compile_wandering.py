@@ -25,6 +25,11 @@ STEP = [
     "optimizer.zero_grad()",
 ]
 WEIGHTS = [f"{layer}.{part}" for layer in ("first", "norm", "second") for part in ("weight", "bias")]
+BY_HAND = [
+    "with torch.no_grad(): p -= 0.02 * p.grad",
+    "p.data -= 0.02 * weight * p.grad",
+    "p.data.add_(p.grad.data, alpha=-0.02); p.grad.data.zero_()",
+]
 DETOURS = """
 log.append(h)
 log.append(h.detach())
@@ -70,6 +75,12 @@ labels = labels[torch.randperm(6)]
 weight = random.random()
 first.weight.data.mul_(0.9)
 first.weight.data = first.weight.data * 0.9
+first.weight.data -= 0.01 * first.weight.grad.data
+second.weight.grad.data *= 0.5
+log.append(second.weight.data)
+log.append(first.weight.grad.data[0])
+first.weight.data = second.weight.data.new_ones(5, 4)
+x = second.weight.grad.data.new_ones(6, 4)
 first.weight.detach().numpy()[0] *= 0.9
 with torch.no_grad(): second.weight -= 0.01 * second.weight.grad
 first.bias.requires_grad_(not first.bias.requires_grad)
@@ -104,11 +115,9 @@ class Doubling(torch.autograd.Function):
 def program(rng):
     """The source of each round: a few habits that every round has, and now and then something else."""
     usual = list(STEP)
-    if rng.random() < 0.25:
-        usual[-2:-1] = [
-            f"with torch.no_grad(): p = {name}; p -= 0.02 * p.grad"
-            for name in rng.sample(WEIGHTS, 6)[rng.randrange(2) :]
-        ]
+    if rng.random() < 0.4:
+        update = rng.choice(BY_HAND)
+        usual[-2:-1] = [f"p = {name}\n{update}" for name in rng.sample(WEIGHTS, 6)[rng.randrange(2) :]]
     for _ in range(rng.randrange(3)):
         usual.insert(rng.randrange(1, len(usual) + 1), rng.choice(DETOURS[:-3]))
     rounds = []

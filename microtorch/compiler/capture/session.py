@@ -106,6 +106,8 @@ class Session(Walk):
 
     def is_part_of_update(self, function: Any, found: int) -> bool:
         """Whether an event belongs to an update that is written by hand, rather than to the next step."""
+        if self.witness is not None:  # a call of a pure function is one path
+            return True
         if self.stop.before.function is training.step:
             return False
         if function in (data_of, replace_data, optimizers.update):
@@ -171,11 +173,16 @@ class Session(Walk):
         if getattr(function, "name", None) not in _ARITHMETIC or not any(isinstance(arg, NUMBERS) for arg in args):
             return None
         partner = next((arg for arg in args if isinstance(arg, Tensor) and arg.is_floating_point()), None)
-        if partner is None or sum(event.function is function for event in self.place.events.values()) < 2:
+        if partner is None:
             return None
         with np.errstate(all="ignore"):
             dtype = partner.dtype.numpy
-            return [wrap(np.array(arg, dtype), None, Varying) if isinstance(arg, NUMBERS) else arg for arg in args]
+            lifted = [wrap(np.array(arg, dtype), None, Varying) if isinstance(arg, NUMBERS) else arg for arg in args]
+        # It takes two changes to tell. Once a path has such a number, one change does, or the same number again.
+        others = sum(event.function is function for event in self.place.events.values())
+        varying = [own for tensor, own, _ in self.inputs.sources if type(tensor) is Varying] if others < 2 else []
+        is_same = any(type(arg) is Varying and arg._array in varying for arg in lifted)
+        return lifted if others + bool(varying) >= 2 or is_same else None
 
     def backward(self, output: Any, gradient: Any, retain_graph: Any) -> None:
         if self.policy.wants_rest():
