@@ -106,11 +106,11 @@ def _fits(event: Event, result: Any) -> bool:
 def new_stop(session: Walk, key: bytes, held: list[Any]) -> Stop:
     """The stop at the session's place, where the program still holds the tensors in `held`."""
     place, is_end = session.place, not _has_usable_graph(held)
-    goes_on = is_end and session.has_backward and isinstance(place, Event) and bool(place.writes)
+    goes_on = session.has_backward and isinstance(place, Event) and bool(place.writes)
     if goes_on and place.function is training.step:
         # Ending would copy the gradients out, and the program may be about to drop them.
         goes_on = sum(_COST_OF_A_COPY + tensor.numel() for tensor in held if tensor is not None) >= 6 * _COST_OF_A_COPY
-    return Stop(place, key, is_end, goes_on)
+    return Stop(place, key, is_end, is_end and (goes_on or (session.stop is not None and session.stop.goes_on)))
 
 
 def _has_usable_graph(tensors: list[Any]) -> bool:

@@ -75,7 +75,7 @@ class Stop(Place):
         before.stops[held] = self
         self.held = held
         self.is_end = is_end  # no graph is left that a backward pass could use, so the path ends here
-        self.goes_on = goes_on  # but only at the next step: an update that is written by hand may have more to come
+        self.goes_on = goes_on  # but only when the next step starts: more of an update, or a metric, may come
         self.is_last = is_end and not goes_on
         self.writes: list[int] = before.writes if isinstance(before, Event) else []
         self.stamps: list[int] = before.stamps if isinstance(before, Event) else []

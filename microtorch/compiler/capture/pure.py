@@ -236,7 +236,7 @@ class _Replay(Writer):
         results, name = self.end.results, self.name
         if number not in self.made:
             self.made[number] = f"t{number}"
-            if not results.awkward and not results.sharing:
+            if not results.awkward and not results.shared:
                 values, model = next((values, model) for at, values, model in results.simple if at == number)
                 if len(self.made) == 1:
                     leaves = {at: self.inputs.sources[at][2] for at in results.leaf_numbers}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import weakref
 from collections.abc import Callable
 from operator import attrgetter
@@ -16,10 +17,13 @@ from microtorch.compiler.program.steps import Buffer
 from microtorch.compiler.program.tracers import Tracer
 from microtorch.engine import versions
 from microtorch.engine.graph import Node, tick
-from microtorch.engine.tensor import wrap
+from microtorch.engine.tensor import TensorBase, wrap
 from microtorch.extensions import views
 from microtorch.extensions.joint import JointOp
 from microtorch.tensors import Tensor
+
+# These reach the fields of a deferred tensor too.
+_SET_ARRAY, _SET_NODE, _SET_BASE = (vars(TensorBase)[name].__set__ for name in ("_array", "_node", "_base"))
 
 
 class _Array(NamedTuple):
@@ -67,9 +71,10 @@ class Results:
             node.time = 1 / (rank + 2)  # type: ignore[assignment]
         self.leaf_numbers: set[Any] = {one for node in self.in_order for one in node.parents if isinstance(one, int)}
         self.values: dict[int, np.ndarray] = {}  # by slot number, where each value lies; unless that is in an input
-        self.simple: list[tuple[int, np.ndarray, Any]] = []  # tensors that need only a copy of their values, and a node
-        self.awkward: list[int] = []  # the numbers of the others
-        self.sharing: list[list[int]] = []  # simple ones that lie in one buffer, so that only one may be copied
+        # By slot number: tensors that need only a copy of their values; views; and those that need more than a node
+        self.simple: list[tuple[int, np.ndarray, Any]] = []
+        self.shared: list[int] = []
+        self.awkward: list[int] = []
 
     @staticmethod
     def _copied_graph(roots: list[Node | None], leaves: dict[Any, int]) -> dict[Any, Node]:
@@ -87,62 +92,61 @@ class Results:
 
     def bind(self) -> None:
         """Note where the values lie, now that the buffers have their memory."""
-        tensors = {number: self.tensors[key] for number, key in self.slots.items()}
-        for number, (array, _, _) in tensors.items():
+        with_values: set[Any] = set()  # the nodes that saved an array, or that lead to one which did
+        for model in self.in_order:
+            arrays: list[_Array] = []
+            _mapped(model.saved, _Array, arrays.append)
+            if arrays or not with_values.isdisjoint(model.parents):
+                with_values.add(model)
+        users = collections.Counter(self.tensors[key].array.buffer for key in self.slots.values())
+        for number, key in self.slots.items():
+            array, node, base = self.tensors[key]
             if array.buffer.memory is not None:
-                self.values[number] = array.within(array.buffer.memory)
-        # Usually each tensor has a buffer to itself, and what is left of the graph holds no values.
-        arrays: list[_Array] = []
-        _mapped([node.saved for node in self.in_order], _Array, arrays.append)
-        by_buffer: dict[Buffer, list[int]] = {}
-        for number, (array, node, _) in tensors.items():
-            if arrays or (values := self.values.get(number)) is None or values.copy("K").strides != values.strides:
+                self.values[number] = values = array.within(array.buffer.memory)
+            if array.buffer.memory is None or node in with_values or (base and self.tensors[base].node in with_values):
                 self.awkward.append(number)
-            else:
+            elif users[array.buffer] == 1 and values.copy("K").strides == values.strides:
                 self.simple.append((number, values, node))
-                by_buffer.setdefault(array.buffer, []).append(number)
-        self.sharing = [numbers for numbers in by_buffer.values() if len(numbers) > 1]
+            else:
+                self.shared.append(number)
 
     def real(self, inputs: Inputs, held: list[Any]) -> dict[int, Any]:
         """Real tensors, by slot number. Those that are in `held` are filled in, and the others are made."""
-        blocks: dict[Buffer | int, np.ndarray] = {}
+        arrays = _Arrays(inputs.arrays)
         nodes: dict[Any, Any] = {None: None} | {number: node for number, (_, _, node) in enumerate(inputs.sources)}
-
-        def array_for(place: _Array) -> np.ndarray:
-            buffer = place.buffer
-            if place.is_stale:
-                stale.append(np.empty(place.shape, place.dtype))
-                return stale[-1]
-            if buffer not in blocks:
-                blocks[buffer] = buffer.memory.copy() if buffer.position is None else inputs.arrays[buffer.position]  # type: ignore[union-attr]
-            block = blocks.setdefault(place.alias, memory.disowned(blocks[buffer])) if place.alias else blocks[buffer]
-            return place.within(block) if buffer.position is None else _view_of(block, place)
-
-        stale: list[np.ndarray] = []
         for node in self.in_order:
             nodes[node] = Node(
-                node.op, [nodes[one] for one in node.parents], _mapped(node.saved, _Array, array_for), node
+                node.op, [nodes[one] for one in node.parents], _mapped(node.saved, _Array, arrays.at), node
             )
-        for array in stale:
+        for array in arrays.stale:
             versions.stamp(array)
-        made = {key: held[number] for number, key in self.slots.items() if held[number] is not None}
-        made |= {key: wrap(None) for key in self.tensors if key not in made}
-        for key, (place, origin, base) in self.tensors.items():
-            tensor = made[key]
-            tensor._array, tensor._node = array_for(place), nodes[origin]
-            tensor._base = views.base_of(inputs.as_used(self.inputs[base])) if base in self.inputs else made.get(base)  # type: ignore[arg-type]
+        made = {key: wrap(None) if held[number] is None else held[number] for number, key in self.slots.items()}
+        bases = {
+            key: views.base_of(inputs.as_used(self.inputs[key]))
+            for _, _, key in self.tensors.values()
+            if key in self.inputs
+        }
+        self._fill(made, bases, arrays, nodes.__getitem__)
         return {number: made[key] for number, key in self.slots.items()}
 
+    def _fill(
+        self, tensors: dict[int, Any], bases: dict[Any, Any], arrays: _Arrays, node_for: Callable[[Any], Any]
+    ) -> None:
+        """Give `tensors` their fields. A base that is neither among them nor in `bases` is made."""
+        known, waiting = {None: None} | bases | tensors, list(tensors)
+        for key in waiting:
+            place, origin, base = self.tensors[key]
+            if base not in known:
+                known[base] = wrap(None)
+                waiting.append(base)  # type: ignore[arg-type]
+            _SET_ARRAY(known[key], arrays.at(place))
+            _SET_NODE(known[key], node_for(origin))
+            _SET_BASE(known[key], known[base])
+
     def finish(self, leaves: dict[Any, Any], slots: list[weakref.ref[Any]]) -> bool:
-        """`real`, at the end of a path whose `leaves` had these nodes. False if that is not simple."""
+        """`real`, but quicker, to end a path whose `leaves` had these nodes. False if an awkward tensor is held."""
         for number in self.awkward:
             if slots[number]() is not None:
-                return False
-        for numbers in self.sharing:
-            held = 0
-            for number in numbers:
-                held += slots[number]() is not None
-            if held > 1:
                 return False
         leaves["now"] = tick()
         for number, values, model in self.simple:
@@ -150,7 +154,31 @@ class Results:
                 tensor._mt_array, tensor._mt_node = values.__copy__(), model and lazy_node(model, leaves)
                 tensor.__class__ = Tensor  # type: ignore[assignment]
                 tensor._base = tensor._grad = None
+        if self.shared:
+            held = {self.slots[number]: tensor for number in self.shared if type(tensor := slots[number]()) is Deferred}
+            self._fill(held, {}, _Arrays([]), lambda model: model and lazy_node(model, leaves))
+            for tensor in held.values():
+                tensor.__class__, tensor._grad = Tensor, None  # type: ignore[assignment]
         return True
+
+
+class _Arrays:
+    """Real arrays for places. Those in one buffer are views of one copy of it, or of the input that it stands for."""
+
+    def __init__(self, inputs: list[np.ndarray]) -> None:
+        self.inputs = inputs
+        self.stale: list[np.ndarray] = []
+        self.blocks: dict[Buffer | int, np.ndarray] = {}  # by buffer, or by alias
+
+    def at(self, place: _Array) -> np.ndarray:
+        buffer, blocks = place.buffer, self.blocks
+        if place.is_stale:
+            self.stale.append(np.empty(place.shape, place.dtype))
+            return self.stale[-1]
+        if buffer not in blocks:
+            blocks[buffer] = buffer.memory.copy() if buffer.position is None else self.inputs[buffer.position]  # type: ignore[union-attr]
+        block = blocks.setdefault(place.alias, memory.disowned(blocks[buffer])) if place.alias else blocks[buffer]
+        return place.within(block) if buffer.position is None else _view_of(block, place)
 
 
 class _LazyNode(Node):

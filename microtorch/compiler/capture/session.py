@@ -22,6 +22,7 @@ from microtorch.compiler.capture.shortcuts import Waypoint
 from microtorch.compiler.capture.walk import Walk
 from microtorch.compiler.program.steps import Refusal
 from microtorch.engine.graph import this_thread
+from microtorch.engine.op import Op
 from microtorch.engine.tensor import TensorBase, wrap
 from microtorch.extensions import differentiate, events
 from microtorch.extensions.views import ViewOp
@@ -33,7 +34,8 @@ MOST_EVENTS = 10_000  # in a path
 _MOST_PLACES = 100_000  # in the tree
 _ARITHMETIC = {"add", "sub", "rsub", "mul", "true_divide", "scale"}  # a number in these may become an input
 _CUTTING = {"_getitem", "narrow", "select", "view"}  # on plain data, where their bounds are likely to keep changing
-_PLAIN, _KNOWN, _MADE, _GRAPH = 1, 2, 4, 8  # a tensor is new to the path, its input or its result; and may have a node
+# A tensor is new to the path, an input of it, or its result. One of the first two may be a leaf, or in another graph.
+_NEW, _KNOWN, _MADE, _LEAF, _ELSEWHERE = 1, 2, 4, 8, 16
 _DRAWS = {"rand", "randn", "randint"}
 _NO_KEYWORDS = type(None), None  # the description of None
 _EVERY_THREAD = type(this_thread)
@@ -60,7 +62,7 @@ class Session(Walk):
             return self.unseen(function, args, kwargs)
         with self.lock:
             try:
-                if self.stop is not None and self.stop.goes_on and not self.is_part_of_update(function, found):
+                if self.stop is not None and self.stop.goes_on and self.starts_a_step(function, found):
                     self.close()
                     return self.waypoint.take(function, args, kwargs)
                 if self.place is not None:
@@ -79,41 +81,45 @@ class Session(Walk):
     def found_in(self, args: Sequence[Any]) -> int:
         found = 0
         for arg in args:
-            if type(arg) is Deferred:
-                found |= _MADE | _GRAPH * arg.requires_grad
+            if (kind := type(arg)) is Deferred:
+                found |= _MADE
             elif isinstance(arg, TensorBase):
-                found |= (_KNOWN if id(arg) in self.inputs.known else _PLAIN) | _GRAPH * (arg._node is not None)
-            elif type(arg) is tuple or type(arg) is list:
+                found |= _KNOWN if id(arg) in self.inputs.known else _NEW
+                if arg._node is not None:
+                    found |= _LEAF if arg._node.op is None else _ELSEWHERE
+            elif kind is tuple or kind is list:
                 found |= self.found_in(arg)
         return found
 
     def is_worth_following(self, function: Any, args: Sequence[Any], found: int) -> bool:
         if function is data_of:
-            return self.has_backward or type(args[0]) is Deferred
+            return self.has_backward or found == _MADE
         if function is replace_data:  # only where it changes nothing, as in `x.data -= y`
             return type(args[1]) is Deferred and self.is_data_of(args[1]._mt_slot, args[0])
-        if found > _PLAIN or self.witness is not None or function in (differentiate.backward_from, optimizers.update):
+        if self.witness is not None or function is differentiate.backward_from or function is optimizers.update:
             return True
-        kind, name = type(function), getattr(function, "__name__", "")
+        if found & _ELSEWHERE and self.place is None:  # it would only be refused
+            self.policy.eager_events += 1
+            return False
+        if found > _NEW or (isinstance(function, Op) and _is_users(type(function))):
+            return True
+        if not found:
+            return getattr(function, "__name__", "") in _DRAWS and _is_a_batch(args)
         # Outside compiled functions, work on plain data is taken to be preparing it.
-        is_work = found and self.depth and not issubclass(kind, ViewOp) and name not in _CUTTING
-        return bool(is_work) or _is_users(kind) or (name in _DRAWS and _is_a_batch(args))
+        return (
+            bool(self.depth) and not isinstance(function, ViewOp) and getattr(function, "__name__", "") not in _CUTTING
+        )
 
     def is_data_of(self, slot: Slot, tensor: Any) -> bool:
         with self.lock:
             source = tensor._mt_slot if type(tensor) is Deferred else self.inputs_so_far().known.get(id(tensor))
             return slot.session is self and source is not None and slot.data_of == source
 
-    def is_part_of_update(self, function: Any, found: int) -> bool:
-        """Whether an event belongs to an update that is written by hand, rather than to the next step."""
-        if self.witness is not None:  # a call of a pure function is one path
-            return True
-        if self.stop.before.function is training.step:
+    def starts_a_step(self, function: Any, found: int) -> bool:
+        """After a backward pass: whether an event is not the rest of the update, nor a metric of what came before."""
+        if self.witness is not None or function in (data_of, replace_data, optimizers.update):
             return False
-        if function in (data_of, replace_data, optimizers.update):
-            return True
-        is_on_path = found & _MADE or found & (_KNOWN | _PLAIN) == _KNOWN
-        return bool(is_on_path) and not (found & _GRAPH and this_thread.recording)
+        return bool(found & _LEAF and this_thread.recording) or not (found & _MADE or found & (_NEW | _KNOWN) == _KNOWN)
 
     # Following an event
 
