@@ -282,6 +282,12 @@ class Session(Walk):
     def is_following(self) -> bool:
         return bool(self.depth or self.paths_left or self.is_everywhere) and not self.policy.rest
 
+    def settle(self, array: Any = None) -> None:
+        """A path that only waits for a next step ends too, if none will be followed. Till then it slows all writes."""
+        super().settle(array)
+        if not self.is_following() and (stop := self.stop) is not None and stop.goes_on:
+            self.lets_through()
+
     def start_resting(self) -> None:
         self.close()
         self.own.pop("interceptor", None)
