@@ -20,7 +20,7 @@ from microtorch.arrays import Array, devices, kernels, products, sums, threads
 from microtorch.arrays.windows import Reading, Windows
 
 _AT_ONCE, _AT_ONCE_ON_GPU = 2**20, 2**26  # elements of strips and results
-_LINE = 320  # the columns of a product, where nothing speaks for fewer
+_LINE = 1280  # the columns of the products for all groups, where nothing speaks for fewer
 _MOST_PARTIAL_SUMS = 2**22  # elements
 
 
@@ -120,7 +120,7 @@ def correlate_in_pieces(input: Array, weight: Array, bias: Array, windows: Windo
     filters = dict(zip(pairs, _each(input, lambda pair: filters_for(*pair), pairs, weight.size)))
     # OpenBLAS is much quicker on a product so small that it need not rearrange the operands first.
     line = products.MOST_UNPACKED // (max(one.size for one in filters.values()) // groups or 1) // 16 * 16
-    line = min(line, _LINE) if line >= 64 else _LINE
+    line = min(line, _longest(groups)) if line >= 64 else _longest(groups)
     jobs = [(across, piece) for across in acrosses for piece in _pieces(input, shape[1], downs[0], across, line)]
     _each(input, compute, jobs, input.size + result.size)
     return result
@@ -129,7 +129,7 @@ def correlate_in_pieces(input: Array, weight: Array, bias: Array, windows: Windo
 def correlate_weight_in_pieces(input: Array, output: Array, windows: Windows) -> Array:
     """The result is [group, output channel, input channel and kernel]."""
     groups, ((down,), (across,)) = windows.groups, windows.readings(False)
-    pieces = _pieces(input, output.shape[1], down, across, 2 * _LINE)
+    pieces = _pieces(input, output.shape[1], down, across, 2 * _longest(groups))
 
     def add_up(some: slice) -> Array:
         total: Array = None
@@ -145,6 +145,10 @@ def correlate_weight_in_pieces(input: Array, output: Array, windows: Windows) ->
     total = functools.reduce(np.add, _each(input, add_up, runs, input.size + output.size))
     total = total.reshape(groups, math.prod(windows.kernel), -1, output.shape[1] // groups)
     return total.transpose(0, 3, 2, 1).copy().reshape(groups, output.shape[1] // groups, -1)
+
+
+def _longest(groups: int) -> int:
+    return _LINE // min(groups, 4)
 
 
 def _pieces(input: Array, channels: int, down: Reading, across: Reading, line: int) -> list[_Piece]:

@@ -22,6 +22,8 @@ def shared(a: Array, b: Array) -> bool:
 
 def disowned(array: Array) -> Array:
     """`array` again, with no copy, but posing as the owner of its memory."""
+    if type(array) is np.ndarray and array.base is None:
+        return np.asarray(array.data)
     if isinstance(array, devices.Proxy):
         return array.disowned()
     if not isinstance(array, np.ndarray):

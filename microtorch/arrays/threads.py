@@ -13,7 +13,6 @@ import operator
 import os
 import queue
 import threading
-import time
 import warnings
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
@@ -25,9 +24,7 @@ from microtorch.arrays.array_mode import array_mode
 Piece = TypeVar("Piece")
 Result = TypeVar("Result")
 CORES = os.cpu_count() or 1
-_POLLS = 500
 _is_in_a_piece = contextvars.ContextVar("is_in_a_piece", default=False)  # then all threads have work already
-_pause = getattr(os, "sched_yield", functools.partial(time.sleep, 0))
 
 
 @functools.cache
@@ -136,10 +133,6 @@ def each(function: Callable[[Piece], Result], pieces: Sequence[Piece]) -> list[R
             work()
         finally:
             waiting.clear()
-        for _ in range(_POLLS):  # going to sleep, and being woken, takes longer than a helper usually needs
-            if done.qsize() == len(pieces):
-                break
-            _pause()
         results = [result for _, result in sorted([done.get() for _ in pieces])]
     for result in results:
         if isinstance(result, Exception):

@@ -8,6 +8,7 @@ of the node. The stamp belongs to the memory, so it is shared by all the tensors
 from __future__ import annotations
 
 import weakref
+from functools import partial
 from typing import Any
 
 from microtorch.arrays import Array, memory
@@ -17,8 +18,7 @@ from microtorch.engine.graph import Node, tick
 class _Version(weakref.ref[Array]):
     """The time of the last write to one array's memory. It is forgotten along with the array."""
 
-    __slots__ = ("key", "time")
-    key: int
+    __slots__ = ("time",)
     time: int
 
 
@@ -31,8 +31,8 @@ def version_of(array: Array) -> _Version:
     owner = array if array.base is None else memory.owner(array)
     version = _versions.get(id(owner))
     if version is None:
-        version = _versions[id(owner)] = _Version(owner, lambda dead, forget=_versions.pop: forget(dead.key))  # type: ignore[misc]
-        version.key, version.time = id(owner), 0
+        version = _versions[id(owner)] = _Version(owner, partial(_versions.pop, id(owner)))
+        version.time = 0
     return version
 
 

@@ -1,15 +1,15 @@
 """Sparse gradients. That of `x[t]` is zero outside one row, so building it would make a loop over the rows quadratic.
 
-The backward pass only adds gradients. These add up lazily, in one buffer, until the sum is needed as an array.
+The backward pass only adds gradients. These add up lazily, until the sum is needed as an array.
 """
 
 from __future__ import annotations
 
 from typing import Any, Self
 
-from numpy import intp, ndarray
+from numpy import concatenate, intp, ndarray
 
-from microtorch.arrays import Array, Shape, kernels, memory
+from microtorch.arrays import Array, Shape, kernels, memory, products
 from microtorch.arrays.array_mode import as_array
 from microtorch.extensions.declaring import op
 
@@ -58,7 +58,30 @@ class Accumulator:
     __radd__ = __add__
 
 
-LAZY = frozenset([SparseGradient, Accumulator])
+class OuterProducts:
+    """The sum of `a.T @ b` over pairs of a few rows each. A weight that is used letter by letter needs one product."""
+
+    __slots__ = ("pairs", "shape", "dtype")
+    __array_ufunc__ = None
+
+    def __init__(self, a: ndarray, b: ndarray) -> None:
+        self.pairs, self.shape, self.dtype = [(a, b)], (a.shape[1], b.shape[1]), a.dtype
+
+    def dense(self) -> Array:
+        a, b = self.pairs[0] if len(self.pairs) == 1 else map(concatenate, zip(*self.pairs))
+        return products.dot(a.T, b)
+
+    def __add__(self, other: Any) -> Any:
+        if type(other) is not OuterProducts:
+            return Accumulator(self.dense()) + other
+        self.pairs += other.pairs
+        return self
+
+    def __radd__(self, other: Array) -> Accumulator:
+        return Accumulator(self.dense()) + other
+
+
+LAZY = frozenset([SparseGradient, Accumulator, OuterProducts])
 
 
 def dense(grad: Any) -> Array:

@@ -66,10 +66,11 @@ def replace_data(tensor: Tensor, data: Any) -> None:
     """`tensor.data = data`: the same tensor, on other memory."""
     if not isinstance(data, TensorBase):
         raise errors.not_a_tensor("assigning .data", data)
-    old, new, node = tensor._array, data._array, tensor._current_node()
-    same_kind = (old.shape, old.dtype, type(old)) == (new.shape, new.dtype, type(new))
+    old, new = tensor._array, data._array
+    same_kind = old.shape == new.shape and old.dtype == new.dtype and type(old) is type(new)
     if same_kind and old.strides == new.strides and memory.same_start(old, new):
         return  # as in `x.data -= y`
+    node = tensor._current_node()
     if node is not None and new.dtype.kind != "f":
         raise RuntimeError(f"the .data of a tensor that requires gradients must be floating-point, not {new.dtype}")
     if not same_kind and not tensor.is_leaf:

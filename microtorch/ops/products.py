@@ -92,9 +92,7 @@ def outer_sum(a: Array, b: Array) -> Array:
     """`a.T @ b` with all leading dimensions as rows: one product that also sums over the batch."""
     if a.ndim != 2:
         a, b = rows(a), rows(b)
-    if type(a) is not ndarray:
-        return matmul(a.T, b)
-    return a.T.dot(b) if a.size * b.shape[1] < FEW else products.dot(a.T, b)
+    return products.dot(a.T, b) if type(a) is ndarray else matmul(a.T, b)
 
 
 @composite

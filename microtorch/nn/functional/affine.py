@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from numpy import ndarray
+
 from microtorch.arrays import Array, Shape, devices, dtypes, kernels
 from microtorch.arrays.products import FEW, matmul
 from microtorch.engine.graph import Node
 from microtorch.extensions.declaring import array_of, composite, op
-from microtorch.extensions.sparse import SparseGradient
+from microtorch.extensions.sparse import OuterProducts, SparseGradient
 from microtorch.ops.products import outer_sum, product
 from microtorch.ops.selection import zero_unless
 from microtorch.tensors import Tensor
@@ -20,10 +22,19 @@ def _linear_name(node: Node) -> str:
     return f"{name}Backward0"
 
 
+def _weight_gradient(grad: Array, input: Array) -> Array:
+    if type(grad) is not ndarray or grad.ndim != 2:
+        return outer_sum(grad, input)
+    (rows, outputs), inputs = grad.shape, input.shape[1]
+    if rows <= 4 and 16 * rows * (inputs + outputs) < inputs * outputs:  # the factors are far smaller than the product
+        return OuterProducts(grad, input)
+    return grad.T.dot(input) if rows * outputs * inputs < FEW else outer_sum(grad, input)
+
+
 @op(
     _linear_name,
     input=lambda grad, weight: product(grad, weight),
-    weight=lambda grad, input: outer_sum(grad, input),
+    weight=_weight_gradient,
     bias=lambda grad: grad,
 )
 def linear(input: Array, weight: Array, bias: Array = None) -> Array:
@@ -45,6 +56,20 @@ def linear(input: Array, weight: Array, bias: Array = None) -> Array:
         return out + bias[0, ...]
     out += bias[None] if shape[0] == 1 and len(shape) > bias.ndim else bias
     return out
+
+
+@op(
+    "AddBackward0",
+    input=lambda grad, w_ih: product(grad, w_ih),
+    w_ih=_weight_gradient,
+    b_ih=lambda grad: grad,
+    state=lambda grad, w_hh: product(grad, w_hh),
+    w_hh=lambda grad, state: _weight_gradient(grad, state),
+    b_hh=lambda grad: grad,
+)
+def two_linears(input: Array, w_ih: Array, b_ih: Array, state: Array, w_hh: Array, b_hh: Array) -> Array:
+    """The sum that a recurrent cell starts with, as one op where there would be three."""
+    return linear(input, w_ih, b_ih) + linear(state, w_hh, b_hh)
 
 
 def _rows_used(grad: Array, input: Array, padding_idx: int | None, input_shape: Shape) -> SparseGradient:

@@ -12,13 +12,13 @@ from microtorch.arrays.devices import DeviceLike
 from microtorch.compat import unsupported
 from microtorch.extensions.views import not_a_view
 from microtorch.nn.functional import dropout, recurrence
-from microtorch.nn.functional.affine import linear
+from microtorch.nn.functional.affine import linear, two_linears
 from microtorch.nn.functional.noise import is_active
 from microtorch.nn.modules.linear import draw_uniformly
 from microtorch.nn.modules.module import Module, show
 from microtorch.nn.parameter import Parameter
 from microtorch.nn.utils.rnn import PackedSequence
-from microtorch.ops import cat, relu, stack, tanh
+from microtorch.ops import cat, stack
 from microtorch.tensors import Tensor
 from microtorch.tensors.creation import DType, empty
 
@@ -68,6 +68,8 @@ class _Recurrent(Module):
                 f"{self._mt_mode}: the input must end in input_size={self.input_size}, but is {list(input.shape)}"
             )
         count = 2 if self._mt_mode == "LSTM" else 1
+        if count == 1 and isinstance(hx, Tensor) and hx.shape == shape:
+            return [hx]
         state = [input.new_zeros(shape)] * count if hx is None else [hx] if count == 1 else list(hx)
         if [part.shape for part in state if isinstance(part, Tensor)] != [tuple(shape)] * count or len(state) != count:
             got = [list(part.shape) if isinstance(part, Tensor) else type(part).__name__ for part in state]
@@ -259,14 +261,15 @@ class _Cell(_Recurrent):
         """Return the state after one step."""
         self._mt_require_dims(input, 1, 2)
         state = self._mt_initial_state(hx, input, (*tuple(input.shape)[:-1], self.hidden_size))
-        from_input = linear(input, self.weight_ih, getattr(self, "bias_ih", None))
-        from_state = linear(state[0], self.weight_hh, getattr(self, "bias_hh", None))
-        if self._mt_mode == "RNN":
-            return (relu if self.nonlinearity == "relu" else tanh)(from_input + from_state)
+        from_input = input, self.weight_ih, getattr(self, "bias_ih", None)
+        from_state = state[0], self.weight_hh, getattr(self, "bias_hh", None)
+        if self._mt_mode == "GRU":
+            return recurrence.gru_cell(linear(*from_input), linear(*from_state), state[0])
+        terms = two_linears(*from_input, *from_state)
         if self._mt_mode == "LSTM":
             dtypes.require_same("LSTM", input, state[1])
-            return recurrence.lstm_cell(from_input + from_state, state[1])
-        return recurrence.gru_cell(from_input, from_state, state[0])
+            return recurrence.lstm_cell(terms, state[1])
+        return terms.relu() if self.nonlinearity == "relu" else terms.tanh()
 
     def extra_repr(self) -> str:
         return self._mt_unusual(bias=True, nonlinearity="tanh")
