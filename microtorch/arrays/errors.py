@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 
 
-def warn(message: str) -> None:
+def warn(message: str, category: type[Warning] = UserWarning) -> None:
     """Give a warning at the user's line, however many calls of ours lie between."""
     frame: Any = sys._getframe()
     level = 1
     while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] == "microtorch":
         frame, level = frame.f_back, level + 1
-    warnings.warn(message, stacklevel=level)
+    warnings.warn(message, category, level)
 
 
 def not_a_tensor(name: str, value: Any) -> TypeError:

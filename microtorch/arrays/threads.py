@@ -13,12 +13,12 @@ import operator
 import os
 import queue
 import threading
-import warnings
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
 
+from microtorch.arrays import errors
 from microtorch.arrays.array_mode import array_mode
 
 Piece = TypeVar("Piece")
@@ -151,10 +151,9 @@ def set_num_threads(num: int, /) -> None:
     if operator.index(num) < 1:
         raise RuntimeError(f"set_num_threads expects a positive integer, not {num}")
     if not _numpy_blas():
-        warnings.warn(
+        errors.warn(
             "set_num_threads cannot reach NumPy's matrix products: set VECLIB_MAXIMUM_THREADS (on a Mac) or "
-            "OMP_NUM_THREADS before Python starts",
-            stacklevel=2,
+            "OMP_NUM_THREADS before Python starts"
         )
     with cores.lock:
         cores.count, cores.is_chosen = operator.index(num), True

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import contextlib
-import warnings
 from typing import Any
 
 from microtorch import cuda
+from microtorch.arrays import errors
 from microtorch.compat import unsupported
 
 __all__ = ["autocast", "GradScaler"]
@@ -14,7 +14,7 @@ __all__ = ["autocast", "GradScaler"]
 
 def _require_off(name: str, device: str, enabled: bool) -> None:
     if enabled and device.startswith("cuda") and not cuda.is_available():
-        warnings.warn(f"{name} is disabled, as there is no GPU", stacklevel=3)
+        errors.warn(f"{name} is disabled, as there is no GPU")
     elif enabled:
         raise unsupported.setting(f"{name} (mixed precision)", "enabled", enabled)
 

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import math
 import numbers
-import warnings
 from collections.abc import Callable
 
 import numpy as np
 
+from microtorch.arrays import errors
 from microtorch.compat import unsupported as _unsupported
 from microtorch.extensions.grad_mode import no_grad
 from microtorch.random import Source, randn
@@ -71,9 +71,7 @@ def trunc_normal_(
             f"trunc_normal_ needs a <= b, std > 0 and a finite mean, but got {a=}, {b=}, {std=}, {mean=}"
         )
     if not a - 2 * std <= mean <= b + 2 * std:
-        warnings.warn(
-            f"{mean=} lies over 2 std outside [{a}, {b}]: the bounds are values, not counts of std", stacklevel=3
-        )
+        errors.warn(f"{mean=} lies over 2 std outside [{a}, {b}]: the bounds are values, not counts of std")
     blank = tensor.clone()
 
     def normal_proposal() -> tuple[Tensor, Tensor]:
@@ -170,7 +168,7 @@ def _kaiming_std(tensor: Tensor, slope: float, mode: str, nonlinearity: str) -> 
     if mode.lower() not in fans:
         raise ValueError(f'mode must be "fan_in" or "fan_out", not {mode!r}')
     if tensor.numel() == 0:
-        warnings.warn(f"a tensor of shape {list(tensor.shape)} has no elements to initialise", stacklevel=3)
+        errors.warn(f"a tensor of shape {list(tensor.shape)} has no elements to initialise")
     return calculate_gain(nonlinearity, slope) / math.sqrt(max(fans[mode.lower()], 1))  # an empty tensor's fan is 0
 
 

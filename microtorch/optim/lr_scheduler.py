@@ -10,11 +10,11 @@ import bisect
 import inspect
 import itertools
 import math
-import warnings
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, SupportsFloat
 
+from microtorch.arrays import errors
 from microtorch.compat import unsupported as _unsupported
 from microtorch.optim.optimizer import Optimizer
 from microtorch.tensors import Tensor
@@ -53,10 +53,9 @@ class LRScheduler:
     def step(self, epoch: int | None = None) -> None:
         """Move on by one epoch. Call this after `optimizer.step()`."""
         if self._step_count == 1 and not self.optimizer._opt_called:
-            warnings.warn(
+            errors.warn(
                 "`lr_scheduler.step()` was called before `optimizer.step()`, so the first rate of the schedule is "
-                "never used: step the optimizer first",
-                stacklevel=2,
+                "never used: step the optimizer first"
             )
         _warn_of_epoch(epoch)
         self._step_count += 1
@@ -505,12 +504,12 @@ class ReduceLROnPlateau(LRScheduler):
 
 def _warn_of_epoch(epoch: int | None) -> None:
     if epoch is not None:
-        warnings.warn("the epoch argument of a scheduler's step() is deprecated: leave it out", stacklevel=3)
+        errors.warn("the epoch argument of a scheduler's step() is deprecated: leave it out")
 
 
 def _warn_outside_step(scheduler: LRScheduler) -> None:
     if not scheduler._get_lr_called_within_step:
-        warnings.warn("get_lr() works out a rate for step(), not the one in use: call get_last_lr()", stacklevel=3)
+        errors.warn("get_lr() works out a rate for step(), not the one in use: call get_last_lr()")
 
 
 def _checked(optimizer: Optimizer) -> Optimizer:

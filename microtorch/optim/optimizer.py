@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import copy
 import functools
-import warnings
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from typing import Any, ClassVar
 
+from microtorch.arrays import errors
 from microtorch.arrays.array_mode import array_mode
 from microtorch.engine.graph import this_thread
 from microtorch.extensions.grad_mode import enable_grad
@@ -66,7 +66,7 @@ class Optimizer:
         if 0 < len(names) < len(params) or any(("param_names" in group) != is_named for group in self.param_groups):
             raise ValueError("give names to all the parameters of an optimizer, or to none")
         if len(set(params)) < len(params):
-            warnings.warn("a parameter group has duplicate parameters, which each step updates twice", stacklevel=3)
+            errors.warn("a parameter group has duplicate parameters, which each step updates twice")
         param_group["params"] = params
         if names:
             param_group["param_names"] = names

@@ -5,11 +5,11 @@ from __future__ import annotations
 import contextlib
 import os
 import pickle
-import warnings
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from microtorch.arrays import errors
 from microtorch.engine.tensor import wrap
 from microtorch.serialization import (
     allowlist,
@@ -68,7 +68,7 @@ def _is_trusted(weights_only: bool | None) -> bool:
     if len(forced) > 1:
         raise RuntimeError(f"{forbid} and {allow} contradict each other: set only one")
     if allow in forced and weights_only is None:
-        warnings.warn(f"{allow} is set, so this file may run any code", UserWarning, stacklevel=3)
+        errors.warn(f"{allow} is set, so this file may run any code")
         return True
     return weights_only is not None and not weights_only and forbid not in forced
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import builtins
-import warnings
 import weakref
 from collections.abc import Callable, Iterator
 from typing import Any, Self
@@ -131,10 +130,9 @@ class Tensor(TensorBase):
     def grad(self) -> Any:
         """The sum of the gradients from each `backward()` so far, or None."""
         if self._grad is None and (node := self.grad_fn) is not None and node.tensor is None:
-            warnings.warn(
+            errors.warn(
                 "The .grad attribute of a Tensor that is not a leaf is None, and backward() will not fill it in: call "
-                ".retain_grad() on it first, or set requires_grad after .to(), .view() and other ops",
-                stacklevel=2,
+                ".retain_grad() on it first, or set requires_grad after .to(), .view() and other ops"
             )
         return self._grad
 

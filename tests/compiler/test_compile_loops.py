@@ -4,7 +4,9 @@ import copy
 import gc
 import subprocess
 import sys
+import threading
 import tracemalloc
+import warnings
 import weakref
 from unittest import mock
 
@@ -29,6 +31,8 @@ BODIES = {
     "NumPy batches": "array[:] = np.random.rand(8, 3); x = torch.from_numpy(array)\n"
     f"{FORWARD}; loss.backward(); {UPDATE}",
     "shuffled": f"x = x[torch.randperm(8)]; {FORWARD}; loss.backward(); {UPDATE}",
+    "metrics": f"out = model(x); F.mse_loss(out, y).backward(); {UPDATE}\n"
+    "log += [(out.data > y).sum().item(), out.detach().view(-1).mean().item(), out.view(2, 4)]",
     "decaying weight": f"{FORWARD}; (loss * 0.99**n).backward(); {UPDATE}",
     "counted weight": f"{FORWARD}; (loss / (n + 1)).backward(); {UPDATE}",
     "decaying rate": f"{FORWARD}; loss.backward(); {UPDATE}; optimizer.param_groups[0]['lr'] *= 0.99",
@@ -122,6 +126,41 @@ def test_data_that_is_kept_goes_on_showing_its_tensor_and_hiding_writes():
     body = f"{FORWARD}; model.zero_grad(); loss.backward(); p = model[0].weight; d = p.data; d -= 0.1 * p.grad\n"
     body += "if n == 19: square = (p * p).sum(); square.grad_fn; d += 1; square.backward(); log += [d, p.grad]"
     assert both_ways(training(body, 20), script=True).paths
+
+
+def test_a_metric_that_is_put_off_does_not_see_the_next_step_of_another_compiled_module():
+    def scenario(wrap):
+        layers = nn.Sequential(nn.Linear(3, 4), nn.Tanh(), nn.Linear(4, 4), nn.Tanh(), nn.Linear(4, 1))
+        optimizer, x, sizes = torch.optim.SGD(layers.parameters(), 0.1), torch.randn(8, 3), []
+        for model in [wrap(layers), wrap(layers)] * 12:
+            optimizer.zero_grad()
+            model(x).sum().backward()
+            optimizer.step()
+            with torch.no_grad():
+                sizes.append(layers[0].weight.square().sum())
+        return sizes
+
+    assert both_ways(scenario).paths
+
+
+def test_two_threads_that_train_and_write_do_not_wait_for_each_other():
+    body = f"{FORWARD}; loss.register_hook(lambda grad: x.clone().mul_(2).sum() * 0 + grad) if n % 2 else 0\n"
+    body += f"loss.backward(); {UPDATE}; torch.ones(3).add_(1)"
+    threads = [
+        threading.Thread(
+            target=everywhere, args=[lambda: done.append(training(body, 400)(lambda model: model))], daemon=True
+        )
+        for _ in range(2)
+    ]
+    done, interval = [], sys.getswitchinterval()
+    sys.setswitchinterval(1e-5)
+    try:
+        with warnings.catch_warnings(action="ignore", category=torch.compiler.CompileWarning):
+            [thread.start() for thread in threads]
+            [thread.join(120) for thread in threads]
+    finally:
+        sys.setswitchinterval(interval)
+    assert len(done) == 2
 
 
 def test_the_loss_the_backward_pass_and_the_step_join_a_compiled_module():

@@ -7,10 +7,12 @@ import threading
 from collections.abc import Callable
 from typing import Any, TypeVar, overload
 
+from microtorch.arrays import errors
 from microtorch.arrays.devices import is_older
-from microtorch.compiler.capture import policy, pure
+from microtorch.compiler.capture import pure
 from microtorch.compiler.capture.paths import Stop
 from microtorch.compiler.capture.session import Session
+from microtorch.compiler.program.steps import CompileWarning
 from microtorch.engine.graph import this_thread
 from microtorch.nn import Module
 
@@ -32,6 +34,8 @@ def _compiled(function: Callable[..., Any], is_pure: bool) -> Callable[..., Any]
         nonlocal latest
         active = getattr(this_thread.interceptor, "__self__", None)
         session = latest = active if active is not None and active.is_following() else sessions.own
+        if active is not None and active is not session:
+            active.stop_waiting()
         session.depth += 1
         try:
             session.enter()
@@ -112,13 +116,13 @@ def _has_numba(name: str) -> bool:
     try:
         import numba
     except ImportError as error:
-        policy.warn(f"{name} runs eagerly, because compiling needs Numba ({error}): run `pip install numba`")
-        return False
-    if is_older(numba.__version__, OLDEST_NUMBA):
-        need = f"Numba {OLDEST_NUMBA} or later, not {numba.__version__}"
-        policy.warn(f"{name} runs eagerly, because compiling needs {need}: run `pip install -U numba`")
-        return False
-    return True
+        need = f"Numba ({error}): run `pip install numba`"
+    else:
+        if not is_older(numba.__version__, OLDEST_NUMBA):
+            return True
+        need = f"Numba {OLDEST_NUMBA} or later, not {numba.__version__}: run `pip install -U numba`"
+    errors.warn(f"{name} runs eagerly, because compiling needs {need}", CompileWarning)
+    return False
 
 
 def source(compiled: Any) -> str:

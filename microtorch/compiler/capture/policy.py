@@ -5,9 +5,9 @@ from __future__ import annotations
 import itertools
 import sys
 import time
-import warnings
 from collections.abc import Callable
 
+from microtorch.arrays import errors
 from microtorch.compiler.capture.operands import UNCOMPILED_GRAPH
 from microtorch.compiler.capture.paths import Stop
 from microtorch.compiler.program.steps import CompileWarning
@@ -70,15 +70,7 @@ class Policy:
     def warn_once(self, what: str) -> None:
         if not self.has_warned:
             self.has_warned = True
-            warn(f"{self.name} {what}")
-
-
-def warn(message: str) -> None:
-    """Give a CompileWarning at the user's line."""
-    level, frame = 1, sys._getframe()
-    while frame.f_back is not None and frame.f_globals.get("__name__", "").startswith("microtorch."):
-        level, frame = level + 1, frame.f_back
-    warnings.warn(message, CompileWarning, stacklevel=level)
+            errors.warn(f"{self.name} {what}", CompileWarning)
 
 
 def wait_notice(name: str) -> Callable[[], None]:

@@ -31,7 +31,7 @@ from microtorch.optim import optimizer as optimizers
 from microtorch.tensors import Tensor
 
 MOST_EVENTS = 10_000  # in a path
-_MOST_PLACES = 100_000  # in the tree
+_MOST_PLACES, _MOST_SHORTCUTS = 100_000, 256  # in the tree
 _ARITHMETIC = {"add", "sub", "rsub", "mul", "true_divide", "scale"}  # a number in these may become an input
 _CUTTING = {"_getitem", "narrow", "select", "view"}  # on plain data, where their bounds are likely to keep changing
 # A tensor is new to the path, an input of it, or its result. One of the first two may be a leaf, or in another graph.
@@ -232,6 +232,8 @@ class Session(Walk):
         finally:
             if interceptor is not None and self.is_following():
                 self.own["interceptor"] = interceptor
+            else:
+                self.stop_waiting()
 
     # Starting and stopping
 
@@ -244,7 +246,9 @@ class Session(Walk):
         if not self.may_begin():
             return False
         if self.place_count > _MOST_PLACES:
-            self.roots, self.place_count, self.start = {}, 0, Waypoint(None, self.consider)
+            self.roots, self.place_count = {}, 0
+        if not self.roots or self.shortcut_count > _MOST_SHORTCUTS:
+            self.start, self.shortcut_count = Waypoint(None, self.consider), 0
         root = self.roots.setdefault(dtypes.get_default_dtype(), Place(None))
         pending.readers.add(self)
         self.place, self.waypoint, self.turned_off_at = root, self.off_road, self.start
@@ -282,10 +286,14 @@ class Session(Walk):
     def is_following(self) -> bool:
         return bool(self.depth or self.paths_left or self.is_everywhere) and not self.policy.rest
 
+    def stop_waiting(self) -> None:
+        """End a path that waits for a next step, if none will be followed."""
+        if (stop := self.stop) is not None and stop.goes_on and not self.is_following():
+            self.lets_through()
+
     def settle(self, array: Any = None) -> None:
-        """A path that only waits for a next step ends too, if none will be followed. Till then it slows all writes."""
         super().settle(array)
-        if not self.is_following() and (stop := self.stop) is not None and stop.goes_on:
+        if not self.thread.is_alive():  # or its last path would slow all writes for good
             self.lets_through()
 
     def start_resting(self) -> None:

@@ -81,6 +81,12 @@ class Waypoint:
                 inputs.known[id(tensor)] = self.descriptions[number]
         return inputs
 
+    def uses(self, taken: dict[Any, Any], array: Any) -> bool:
+        """As `Inputs.uses`."""
+        found, count = pending.root(array), self.place.input_count if self.place else 0
+        inputs = [*filter(None, taken.copy().values()), *(pin for number, pin in self.pins.items() if number < count)]
+        return any(root == id(found) or (not root and pending.root(own) is found) for _, own, _, root, _ in inputs)
+
 
 def note_visit(session: Any, end: Stop) -> None:
     """A path has ended that no shortcut covered. Now and then, write one from where it turned off."""
@@ -92,6 +98,7 @@ def note_visit(session: Any, end: Stop) -> None:
         end.misses += end.is_compiled
     end.last_miss = paths
     if end.misses.bit_count() == 1:
+        session.shortcut_count += 1
         _write(session, end, end.steady)
 
 
@@ -158,9 +165,8 @@ class _StopWriter(_Leg):
     def add_end(self) -> None:
         results = self.here.place.results
         nodes = ", ".join(f"{number}: {self.field(number, 2)}" for number in results.leaf_numbers)
-        self.guards += ["closing"] * (not self.here.place.is_last) + [
-            f"{self.name(results.finish)}({{{nodes}}}, slots)"
-        ]
+        self.guards += ["closing"] * (not self.here.place.is_last)
+        self.guards.append(f"{self.name(results.finish)}({{{nodes}}}, slots)")
         self.body += ["session.policy.count_compiled(place)", "session.leave()", "return True"]
         self.add()
 
@@ -178,7 +184,8 @@ class _EventWriter(_Leg):
                 self.guard(source, description)
         self.guards.append(f"{self.name(self.session.own)}['recording'] is {event.recording}")
         self.guard_new_pins()
-        self.guard_writes()
+        if event.writes:
+            self.guard_writes()
         if self.here.place is None:
             default = next(dtype for dtype, root in self.session.roots.items() if root is event.before)
             self.guards += [f"{self.name(dtypes)}._default_float is {self.name(default)}", "session.witness is None"]
@@ -318,8 +325,9 @@ class _EventWriter(_Leg):
         ]
         if pins:
             self.guards.append(f"(not loans or loans.keys().isdisjoint({tuple(pin[3] for pin in pins)}))")
-        if min(self.taken_leaves(), default=self.first) < self.first:
-            self.guards += [f"{self.name(pin[2])} not in taken" for pin in pins if pin[2] is not None]
+        nodes = [pin[2] for pin in pins if pin[2] is not None]
+        if nodes and min(self.taken_leaves(), default=self.first) < self.first:
+            self.guards += [f"{self.name(node)} not in taken" for node in nodes]
 
     def guard_writes(self) -> None:
         """As `Inputs.are_apart`. Among the pins, that has been seen to hold."""

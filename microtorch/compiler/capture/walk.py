@@ -35,7 +35,8 @@ class Walk:
     """Where one thread is in the tree. `lock` is there for other threads, which may read a deferred tensor."""
 
     def __init__(self, name: str, consider: Callable[..., Any]) -> None:
-        self.policy, self.lock, self.thread = policy.Policy(name), threading.RLock(), threading.get_ident()
+        self.policy, self.lock, self.thread = policy.Policy(name), threading.RLock(), threading.current_thread()
+        self.ident = threading.get_ident()
         self.scratch: list[np.ndarray] = []  # memory for temporaries, which all its programs share
         self.is_busy = False  # the session itself is running ops
         self.paths_left = 0  # outside compiled functions, how many more to follow: a forward pass awaits its step
@@ -51,9 +52,10 @@ class Walk:
         self.start, self.off_road = Waypoint(None, consider), Waypoint(None, consider)
         self.waypoint = self.turned_off_at = self.start
         self.taken: dict[Any, Any] = {}
+        self.shortcut_count = 0
 
     def is_own_thread(self) -> bool:
-        return threading.get_ident() == self.thread
+        return threading.get_ident() == self.ident
 
     def leave_shortcut(self) -> None:
         """Go the rest of this path the slow way. From the first line on, a shortcut can change nothing."""
@@ -83,13 +85,13 @@ class Walk:
         """End the path if it uses the memory of `array`; or given none, if it is this thread's."""
         if self.witness is not None and not self.is_busy:
             self.witness.is_spoilt = True
-        if array is None and not self.is_own_thread():
-            return
-        if array is not None and self.is_busy and not self.inputs.uses(array):  # then do not wait, as for compiling
-            return
-        with self.lock:
-            if not self.is_busy and self.place is not None and (array is None or self.inputs_so_far().uses(array)):
-                self.close()
+        if self.is_own_thread() if array is None else self.uses(array):
+            self.lets_through()
+
+    def uses(self, array: Any) -> bool:
+        """Whether an input lies in the memory of `array`. This takes no lock, as the caller may hold another's."""
+        waypoint = self.turned_off_at if self.waypoint is self.off_road else self.waypoint
+        return waypoint.uses(self.taken, array) or self.inputs.uses(array)
 
     def inputs_so_far(self) -> Inputs:
         waypoint = self.waypoint
@@ -127,7 +129,7 @@ class Walk:
     def flush(self, closing: bool = False) -> None:
         """Run whatever has been put off. The path ends too, unless the program may yet go on with it."""
         was_interrupted = self.running is not None and self.running.before is self.place
-        if not was_interrupted and threading.get_ident() == self.thread and self.waypoint.flush(closing):
+        if not was_interrupted and threading.get_ident() == self.ident and self.waypoint.flush(closing):
             return
         self.leave_shortcut()
         held, place, stop = [*map(operator.call, self.slots)], self.place, self.stop

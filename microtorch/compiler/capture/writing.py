@@ -20,7 +20,7 @@ class Writer:
     """A function in the making: what it tests, what it then does, and the values that it names."""
 
     def __init__(self, **scope: Any) -> None:
-        self.scope = scope | _NAMES | {"root": pending.root}
+        self.scope = scope | _NAMES | {"root": pending.root, "__name__": __name__}  # so that warnings look past it
         self.guards: list[str] = []
         self.body: list[str] = []
 

@@ -5,13 +5,12 @@ from __future__ import annotations
 import functools
 import itertools
 import operator
-import warnings
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 import numpy as np
 
-from microtorch.arrays import products, threads
+from microtorch.arrays import errors, products, threads
 from microtorch.arrays.array_mode import array_mode
 from microtorch.compiler.codegen import blas, native, planning
 from microtorch.compiler.codegen.emit import ONLY_PIECE, Kernel, emit
@@ -149,8 +148,8 @@ def _call_for(group: Group, needed_later: Collection[Buffer]) -> Kernel | Step:
         return Kernel(routine.source, pointers, routine.pieces)
     found = blas.gemm(step.dtype) if step.op == "matmul" else None
     if found is None and step.op == "matmul":
-        warnings.warn(
-            "compiled matrix products go through NumPy, which is slower: its BLAS was not found", CompileWarning, 1
+        errors.warn(
+            "compiled matrix products go through NumPy, which is slower: its BLAS was not found", CompileWarning
         )
     return step if found is None else _product_kernel(*found, *step.views)
 

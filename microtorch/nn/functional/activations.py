@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import math
-import warnings
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from microtorch import ops
-from microtorch.arrays import Array, dtypes, kernels, pieces
+from microtorch.arrays import Array, dtypes, errors, kernels, pieces
 from microtorch.extensions.declaring import composite, op
 from microtorch.extensions.inplace import update
 from microtorch.extensions.joint import Backward, joint
@@ -170,7 +169,7 @@ def log_softmax(input: Tensor, dim: int | None = None, *, dtype: dtypes.dtype | 
 def _class_dim(input: Tensor) -> int:
     """PyTorch's guess at `dim`, from when it took a 3-d tensor for one unbatched image."""
     dim = 0 if input.ndim in (0, 1, 3) else 1
-    warnings.warn(f"softmax was given no dim, and guesses {dim=} for shape {list(input.shape)}: pass dim", stacklevel=4)
+    errors.warn(f"softmax was given no dim, and guesses {dim=} for shape {list(input.shape)}: pass dim")
     return dim
 
 

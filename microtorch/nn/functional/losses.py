@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import warnings
 
 import numpy as np
 
@@ -231,10 +230,9 @@ def _check_pair(name: str, input: Tensor, target: Tensor) -> None:
     if target._array.dtype.kind != "f":
         dtypes.require_floating(name, input._array, NotImplementedError)
     if input._array.shape != target._array.shape:
-        warnings.warn(
+        errors.warn(
             f"{name}: the target has shape {list(target.shape)} and the input {list(input.shape)}. They will be "
-            "broadcast, which is rarely meant: give them the same shape",
-            stacklevel=4,
+            "broadcast, which is rarely meant: give them the same shape"
         )
 
 

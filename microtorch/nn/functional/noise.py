@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import warnings
-
 import numpy as np
 
-from microtorch.arrays import dtypes
+from microtorch.arrays import dtypes, errors
 from microtorch.extensions.declaring import composite
 from microtorch.random import in_memory_order, stream_for
 from microtorch.tensors import Tensor
@@ -27,9 +25,8 @@ def dropout(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool 
 def dropout2d(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor:
     """`dropout` of whole channels of [batch, channels, ...]."""
     if input.ndim != 4:
-        warnings.warn(
-            f"dropout2d takes shape {list(input.shape)} as [batch, channels, ...]: give it a 4-d batch of images",
-            stacklevel=3,
+        errors.warn(
+            f"dropout2d takes shape {list(input.shape)} as [batch, channels, ...]: give it a 4-d batch of images"
         )
     if not is_active(p, training) or input.numel() == 0:
         return input

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import warnings
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
@@ -128,7 +127,7 @@ class RNNBase(_Recurrent):
             raise ValueError(f"num_layers must be greater than zero, not {num_layers}")
         is_active(dropout, True)  # refuses a bad probability now
         if dropout and num_layers == 1:
-            warnings.warn(f"{dropout=} does nothing with num_layers=1: it acts only between layers", stacklevel=2)
+            errors.warn(f"{dropout=} does nothing with num_layers=1: it acts only between layers")
         self.num_layers, self.batch_first, self.dropout, self.bidirectional = (
             num_layers,
             batch_first,

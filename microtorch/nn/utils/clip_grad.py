@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Iterable, Iterator
 
+from microtorch.arrays import errors
 from microtorch.extensions.events import event
 from microtorch.extensions.grad_mode import no_grad
 from microtorch.ops import stack
@@ -51,7 +51,7 @@ def clip_grad_norm(
     foreach: bool | None = None,
 ) -> Tensor:
     """The old name of `clip_grad_norm_`."""
-    warnings.warn("clip_grad_norm is deprecated: use clip_grad_norm_", FutureWarning, stacklevel=2)
+    errors.warn("clip_grad_norm is deprecated: use clip_grad_norm_", FutureWarning)
     return clip_grad_norm_(parameters, max_norm, norm_type, error_if_nonfinite, foreach)
 
 
@@ -65,5 +65,5 @@ def clip_grad_value_(parameters: Parameters, clip_value: float, foreach: bool | 
 def _gradients(parameters: Parameters) -> list[Tensor]:
     tensors = [parameters] if isinstance(parameters, Tensor) else list(parameters)
     if not tensors and isinstance(parameters, Iterator):
-        warnings.warn("`parameters` is an empty generator, so nothing is clipped: keep them in a list", stacklevel=3)
+        errors.warn("`parameters` is an empty generator, so nothing is clipped: keep them in a list")
     return [tensor.grad for tensor in tensors if tensor.grad is not None]

@@ -5,10 +5,10 @@ from __future__ import annotations
 import bisect
 import itertools
 import math
-import warnings
 from collections.abc import Iterable, Sequence
 from typing import Any, Generic, TypeVar
 
+from microtorch.arrays import errors
 from microtorch.random import Source, default_generator, randperm
 from microtorch.tensors import Tensor
 
@@ -113,5 +113,5 @@ def _counts_from_fractions(fractions: Sequence[float], total: int) -> list[int]:
     for left_over in range(total - sum(counts)):
         counts[left_over % len(counts)] += 1
     if 0 in counts:
-        warnings.warn(f"splitting {total} samples into {counts} leaves a part empty", stacklevel=3)
+        errors.warn(f"splitting {total} samples into {counts} leaves a part empty")
     return counts

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import gzip
 import os
-import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from microtorch.arrays import errors
 from microtorch.engine.tensor import wrap
 from microtorch.tensors import Tensor
 from microtorch.vision.datasets import files, idx
@@ -22,7 +22,7 @@ __all__ = ["MNIST", "FashionMNIST", "KMNIST"]
 
 def _renamed(old: str, new: str) -> property:
     def read(dataset: MNIST) -> Any:
-        warnings.warn(f"{old} is the old name of {new}", stacklevel=2)
+        errors.warn(f"{old} is the old name of {new}")
         return getattr(dataset, new)
 
     return property(read, doc=f"The old name of `{new}`.")
