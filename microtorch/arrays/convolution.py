@@ -148,7 +148,7 @@ def correlate_weight_in_pieces(input: Array, output: Array, windows: Windows) ->
 
 
 def _longest(groups: int) -> int:
-    return _LINE // min(groups, 4)
+    return -(-_LINE // min(groups, 4))
 
 
 def _pieces(input: Array, channels: int, down: Reading, across: Reading, line: int) -> list[_Piece]:

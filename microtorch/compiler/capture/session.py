@@ -293,7 +293,7 @@ class Session(Walk):
 
     def settle(self, array: Any = None) -> None:
         super().settle(array)
-        if not self.thread.is_alive():  # or its last path would slow all writes for good
+        if self.place is self.stop and not self.thread.is_alive():  # or its last path would slow all writes for good
             self.lets_through()
 
     def start_resting(self) -> None:
