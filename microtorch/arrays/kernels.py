@@ -57,6 +57,16 @@ def copied(array: Array) -> Array:
     return result
 
 
+def reshaped(array: Array, shape: Shape) -> Array:
+    """`array.reshape(shape)`, with any copy made by `copy_into`."""
+    if type(array) is not ndarray or array.flags.c_contiguous:
+        return array.reshape(shape)
+    try:
+        return array.reshape(shape, copy=False)
+    except ValueError:
+        return copied(array).reshape(shape)
+
+
 _row_of = functools.cache(lambda size: np.dtype(f"V{size}"))
 
 

@@ -9,7 +9,7 @@ from typing import Any, Self
 
 from numpy import concatenate, intp, ndarray
 
-from microtorch.arrays import Array, Shape, kernels, memory, products
+from microtorch.arrays import Array, Shape, devices, kernels, memory, products
 from microtorch.arrays.array_mode import as_array
 from microtorch.extensions.declaring import op
 
@@ -113,7 +113,7 @@ def take(input: Array, index: Index) -> Array:
 @op(values=lambda grad, index: take(grad, index), index=None)
 def place(values: Array, index: Index, shape: Shape) -> Array:
     """Zeros of `shape`, with `values` added at `index`."""
-    result = kernels.full(values, shape, 0)
+    result = devices.library_of(values).zeros(shape, values.dtype)
     if type(index) is tuple and _BASIC.issuperset(map(type, index)):  # which names no element twice
         result[index] = values
     else:

@@ -34,7 +34,7 @@ def _shape_back(grad: Array, input_shape: Shape) -> Array:
 def _view(input: Array, shape: Shape) -> Array:
     try:
         if not shape or min(shape) >= -1:
-            return input.reshape(shape)
+            return input.reshape(shape) if input.size < 4096 else kernels.reshaped(input, shape)
     except ValueError:
         pass
     raise RuntimeError(

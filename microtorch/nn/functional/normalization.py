@@ -9,6 +9,8 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
+from numpy import ndarray
+
 from microtorch.arrays import Array, Shape, devices, dtypes, kernels, pieces, shapes
 from microtorch.arrays.array_mode import array_mode
 from microtorch.extensions.declaring import array_of, composite
@@ -31,13 +33,23 @@ def _affine(z: Array, weight: Array, bias: Array) -> Array:
     return scaled
 
 
+def _spread(input: Array, axes: Shape, share: float) -> tuple[Array, Array]:
+    """The deviations from the mean, and the variance."""
+    if type(input) is ndarray and input.size > 4096:  # `centred` takes two more passes, which only a large mean needs
+        mean = kept_sum(input, axes) * share
+        variance = kept_dot(deviations := input - mean, deviations, axes) * share
+        if (mean * mean < variance).all():
+            return deviations, variance
+    return (deviations := centred(input, axes)), kept_dot(deviations, deviations, axes) * share
+
+
 @joint("NativeLayerNormBackward0")
 def _layer_norm(input: Array, weight: Array, bias: Array, axes: Shape, eps: float) -> tuple[Array, Backward]:
     share = 1 / max(shapes.count(input.shape, axes), 1)
 
     def forward(input: Array) -> tuple[Array, ...]:
-        deviations = centred(input, axes)
-        inverse_std = rsqrt(kept_dot(deviations, deviations, axes) * share + eps)
+        deviations, variance = _spread(input, axes, share)
+        inverse_std = rsqrt(variance + eps)
         return _affine(z := deviations * inverse_std, weight, bias), z, inverse_std
 
     def for_input(z: Array, grad: Array, inverse_std: Array) -> Array:
