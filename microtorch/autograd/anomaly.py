@@ -15,7 +15,7 @@ from microtorch.engine.graph import this_thread
 from microtorch.engine.op import Op
 from microtorch.extensions import outputs
 from microtorch.extensions.declaring import array_of
-from microtorch.extensions.sparse import SparseGradient
+from microtorch.extensions.sparse import SparseGradient, dense
 from microtorch.tensors import Tensor
 
 _EVERY_THREAD = type(this_thread)
@@ -85,7 +85,7 @@ def _checking(vjp: Callable[..., Any], what: str, place: str) -> Callable[..., A
 def _has_nan(value: Any) -> bool:
     if isinstance(value, (list, tuple)):
         return any(map(_has_nan, value))
-    value = array_of(value.values if isinstance(value, SparseGradient) else value)
+    value = array_of(value.values if isinstance(value, SparseGradient) else dense(value))
     return bool((value != value).any()) if hasattr(value, "strides") else isinstance(value, float) and value != value
 
 

@@ -23,7 +23,7 @@ from microtorch.extensions import adjoints, views
 from microtorch.extensions.events import event
 from microtorch.extensions.grad_mode import enable_grad
 from microtorch.extensions.joint import JointOp
-from microtorch.extensions.sparse import LAZY, Accumulator, Index, dense, take
+from microtorch.extensions.sparse import LAZY, TAKERS, Accumulator, Index, dense, take
 
 if TYPE_CHECKING:
     from microtorch.tensors import Tensor
@@ -123,6 +123,7 @@ class _TakeOver(_Write):
 
 
 WRITE, _TAKE_OVER = _Write(_write, {}, "CopySlices"), _TakeOver(_write, {})
+TAKERS.add(WRITE)
 
 
 def _index_in_base(view: Array, index: Index, base: Array) -> Index:

@@ -9,8 +9,7 @@ from microtorch.arrays.array_mode import array_mode
 from microtorch.engine.backward import BackwardPass, Seeds
 from microtorch.engine.graph import Node
 from microtorch.extensions import hooks
-from microtorch.extensions.inplace import WRITE
-from microtorch.extensions.sparse import LAZY, dense
+from microtorch.extensions.sparse import LAZY, TAKERS, dense
 
 
 class FullPass(BackwardPass):
@@ -31,7 +30,7 @@ class FullPass(BackwardPass):
         grad = self.grads.pop(node)
         if node.tensor is not None or node in self.targets:  # a tensor is there after `retain_grad`
             grad = self.grads[node] = self.finished(node, grad)
-        elif node.hooks or (type(grad) in LAZY and node.op is not WRITE):  # a write makes use of an Accumulator
+        elif node.hooks or (type(grad) in LAZY and node.op not in TAKERS):
             grad = self.finished(node, grad)
         return grad
 

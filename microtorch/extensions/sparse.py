@@ -82,6 +82,7 @@ class OuterProducts:
 
 
 LAZY = frozenset([SparseGradient, Accumulator, OuterProducts])
+TAKERS: set[Any] = set()  # the ops whose VJP makes use of such a gradient, and so is given it as it is
 
 
 def dense(grad: Any) -> Array:

@@ -10,6 +10,7 @@ from microtorch.arrays import Array, Shape, devices, dtypes, kernels, pieces, sh
 from microtorch.arrays.shapes import Dims
 from microtorch.extensions.adjoints import spread
 from microtorch.extensions.declaring import array_of, composite, op
+from microtorch.extensions.sparse import TAKERS, SparseGradient, dense, place
 from microtorch.ops.conversion import in_float32
 from microtorch.ops.elementwise import exp
 from microtorch.ops.joining import cat
@@ -253,15 +254,28 @@ def softmax(input: Tensor, dim: int, dtype: dtypes.dtype | None = None) -> Tenso
     return _softmax(_converted(input, dtype), shapes.axes([dim], input.ndim))
 
 
-def _log_softmax_gradient(out: Array, grad: Array, axes: Shape) -> Array:
-    return grad - exp(out) * kept_sum(grad, axes)
+def _log_softmax_gradient(grad: Array, axes: Shape, out: Array) -> Array:
+    if type(grad) is SparseGradient and _is_scattered(grad) and axes == (1,):  # as from `nll_loss` over many classes
+        totals = place(grad.values, grad.index[:1], out.shape[:1])[:, None]
+        result = pieces.apply(lambda out, totals: exp(out) * -totals, axes, out, totals)
+        kernels.add_at(result, grad.index, grad.values)
+        return result
+    return pieces.apply(lambda out, grad: grad - exp(out) * kept_sum(grad, axes), axes, out, dense(grad))
 
 
-@in_float32
-@op("LogSoftmaxBackward0", input=lambda grad, axes, out: pieces.apply(_log_softmax_gradient, axes, out, grad, axes))
-def log_softmax_over(input: Array, axes: Shape) -> Array:
-    """`log_softmax`, for a dimension that has been checked."""
+def _is_scattered(grad: SparseGradient) -> bool:
+    """Whether `grad` is single elements of a wide matrix."""
+    are_vectors = [getattr(part, "shape", None) == grad.values.shape and part.dtype.kind == "i" for part in grad.index]
+    return len(grad.shape) == 2 and grad.shape[1] >= 256 and grad.values.ndim == 1 and are_vectors == [True, True]
+
+
+@op("LogSoftmaxBackward0", input=_log_softmax_gradient)
+def _log_softmax(input: Array, axes: Shape) -> Array:
     return pieces.apply(_less_logsumexp, axes, input, axes)
+
+
+log_softmax_over = in_float32(_log_softmax)  # for a dimension that has been checked
+TAKERS.add(_log_softmax.op)  # type: ignore[attr-defined]
 
 
 def _less_logsumexp(input: Array, axes: Shape) -> Array:
