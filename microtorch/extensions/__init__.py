@@ -7,7 +7,7 @@ views.py          tensors that show another's memory           Op.record, Tensor
 inplace.py        writes to a tensor                           a kind of Op
 joint.py          one backward function for all inputs         a kind of Op
 outputs.py        ops with several outputs                     a kind of Op, and a gradient that can be added
-sparse.py         gradients that are mostly zero               a gradient that can be added
+sparse.py         gradients that add up lazily                 a gradient that can be added
 hooks.py          users' code within a pass                    Node.hooks
 passes.py         a pass with hooks and sparse gradients       BackwardPass.total
 pruning.py        a pass that wants only some gradients        BackwardPass.vjp

@@ -5,6 +5,7 @@ session.py   follow one thread's events: put off those on a compiled path, and r
 walk.py      run what has been put off, when a value is needed
 learning.py  run an event eagerly, and learn what it does
 shortcuts.py do what those do for a compiled path, quickly
+legs.py      write a shortcut's functions
 paths.py     the tree of the paths seen so far
 operands.py  describe an event's arguments, so that it can be recognised and run again
 deferred.py  the tensor that an event returns, until its value is read

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 
-from microtorch.arrays import products
+from microtorch.arrays import products, threads
 from microtorch.compiler.program.steps import Step
 from microtorch.compiler.program.tracers import Tracer
 
 _MOST_UNROLLED = 4  # a product with so few terms, or results, is written out
 _MOST_LOOPED = 2**16  # multiplications, in a product with a vector
+_WORTH_SHARING = 2**20  # multiplications
 
 
 def matmul(a: Tracer, b: Tracer) -> Tracer:
@@ -34,6 +37,11 @@ def _product(a: Tracer, b: Tracer) -> Tracer:
         return recorder.library.stack(entries).reshape(rows, columns)
     if min(rows, columns) == 1 and max(a.size * columns, b.size * rows) <= _MOST_LOOPED:
         return (a[..., None] * b[..., None, :, :]).sum(-2)
+    parts = math.gcd(terms, min(threads.get_num_threads(), threads.CORES, 2 * terms // max(rows, columns)) or 1)
+    if a.ndim == b.ndim == 2 and a.strides[0] == a.itemsize and parts > 1 and rows * columns * terms > _WORTH_SHARING:
+        # A weight's gradient sums over the batch. Each thread takes the rows that it has just made, and has in cache.
+        first, *others = _product(a.T.reshape(parts, -1, rows).swapaxes(1, 2), b.reshape(parts, -1, columns))
+        return sum(others, first)
     out = recorder.lift(
         np.empty((*np.broadcast_shapes(a.shape[:-2], b.shape[:-2]), rows, columns), a.dtype),
         "temporary",
