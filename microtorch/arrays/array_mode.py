@@ -8,11 +8,12 @@ NumPy keeps that setting in a context variable. Entering a copy of a prepared co
 import contextvars
 from typing import Any
 
-from numpy import asarray, generic, seterr
+from numpy import asarray, generic, setbufsize, seterr
 
 _is_on = contextvars.ContextVar("array_mode", default=False)
 _prepared = contextvars.Context()
 _prepared.run(seterr, all="ignore")
+_prepared.run(setbufsize, 1024)  # NumPy copies rows shorter than its buffer, which doubles the time of a broadcast
 _prepared.run(_is_on.set, True)
 
 array_mode = _prepared.copy  # use as array_mode().run(function, *arguments)

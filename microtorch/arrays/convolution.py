@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from microtorch.arrays import Array, devices, kernels, products, sums, threads
+from microtorch.arrays import Array, devices, kernels, memory, products, sums, threads
 from microtorch.arrays.windows import Reading, Windows
 
 _AT_ONCE, _AT_ONCE_ON_GPU = 2**20, 2**26  # elements of strips and results
@@ -173,6 +173,7 @@ def _each(input: Array, function: Callable[[Any], Array], jobs: Sequence[Any], e
         if elements <= _AT_ONCE // 32:
             return list(map(function, jobs))
         threads.take_over_products()
+        memory.keep_more_freed_memory()
         return threads.each(function, jobs)
 
 

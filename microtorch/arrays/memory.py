@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+import ctypes
+import functools
+import os
+import platform
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -88,3 +92,13 @@ def keep_freed_memory() -> None:
     that it has seen freed. So we free one. It is never touched, and costs microseconds.
     """
     np.empty(31 * 2**20, np.uint8)
+
+
+@functools.cache
+def keep_more_freed_memory() -> None:
+    """Raise that limit to 512 MB, for a convolutional network's activations, unless the user has tuned glibc."""
+    is_tuned = any(name.startswith(("MALLOC_TRIM", "MALLOC_MMAP", "GLIBC_TUNABLES")) for name in os.environ)
+    if platform.libc_ver()[0] == "glibc" and not is_tuned:
+        trim_threshold, mmap_threshold, mallopt = -1, -3, ctypes.CDLL(None).mallopt
+        if mallopt(mmap_threshold, 32 * 2**20):  # setting either stops glibc from adapting the other
+            mallopt(trim_threshold, 512 * 2**20)
