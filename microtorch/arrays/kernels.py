@@ -22,25 +22,24 @@ _SAME_SIZE_INT: dict[int, np.dtype] = {2: np.dtype("int16"), 4: np.dtype("int32"
 
 def largest(array: Array, axes: Shape) -> Array:
     """The maximum over `axes`, which stay as dimensions of size 1."""
-    if (
-        type(array) is ndarray
-        and axes == (array.ndim - 1,)
-        and 0 < array.shape[-1] <= 64
-        and array.size > 16 * array.shape[-1]
-    ):
-        # NumPy restarts its loop for each short row. Transposed, the loop runs across all of them.
-        rows = array.reshape(-1, array.shape[-1])
-        columns = rows.T.copy() if rows.size <= _STRIP else transpose_into(np.empty(rows.shape[::-1], rows.dtype), rows)
-        return np.maximum.reduce(columns).reshape(*array.shape[:-1], 1)
-    return array.max(axis=axes, keepdims=True)
+    width = array.shape[-1] if type(array) is ndarray and axes == (array.ndim - 1,) else 0
+    if not 0 < width <= 2048 or array.size <= 16 * width:
+        return array.max(axis=axes, keepdims=True)
+    # NumPy's `max` is slow to start each row. `argmax` is less so; and transposed, one loop runs across all the rows.
+    rows = array.reshape(-1, width)
+    if width >= 64 or len(rows) <= 128:
+        found = rows.take(rows.argmax(1) + np.arange(0, rows.size, width))
+    else:
+        found = np.maximum.reduce(_transposed(rows))
+    return found.reshape(*array.shape[:-1], 1)
 
 
-def transpose_into(out: Array, matrix: Array) -> Array:
-    """`out[...] = matrix.T`. A tall matrix is copied in strips that fit the CPU's nearest cache."""
-    strip = max(32, _STRIP // max(matrix.shape[1], 1)) if type(matrix) is ndarray else len(matrix) or 1
+def _transposed(matrix: ndarray) -> ndarray:
+    """A copy of `matrix.T`, made in strips that fit the CPU's nearest cache."""
+    result, strip = np.empty(matrix.shape[::-1], matrix.dtype), _STRIP // matrix.shape[1]
     for start in range(0, len(matrix), strip):
-        out[:, start : start + strip] = matrix[start : start + strip].T
-    return out
+        result[:, start : start + strip] = matrix[start : start + strip].T
+    return result
 
 
 def copy_into(target: Array, source: Array) -> None:

@@ -12,6 +12,7 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec
 
 import numpy as np
+from numpy import ndarray
 
 from microtorch.arrays import Array, devices, dtypes, memory, pending, shapes
 from microtorch.arrays.array_mode import array_mode
@@ -196,24 +197,22 @@ def in_place(function: Callable[Concatenate[Any, P], Tensor]) -> Callable[Concat
 
 def arithmetic_in_place(function: Callable[..., Tensor], ufunc: np.ufunc) -> Callable[..., Tensor]:
     """`in_place(function)`. Where there is nothing to record, convert or broadcast, `ufunc` writes directly."""
-    in_general = in_place(function)
+    in_general = event(in_place(function))
 
-    @event
     @functools.wraps(in_general)
     def method(self: Tensor, other: Any, **kwargs: Any) -> Tensor:
         if this_thread.interceptor is not None or pending.readers:
             return in_general(self, other, **kwargs)
-        array, value, alpha = self._array, other, kwargs.get("alpha") if ufunc in _SCALED else None
+        array, value, alpha = self._array, other, kwargs.get("alpha") if kwargs and ufunc in _SCALED else None
         if isinstance(other, TensorBase):
             value = other._array
-            fits = type(value) is np.ndarray and value.dtype is array.dtype and value.shape == array.shape
+            fits = type(value) is ndarray and value.dtype is array.dtype and value.shape == array.shape
         else:
             fits = type(value) is float
-        fits = fits and type(array) is np.ndarray and array.dtype in dtypes.PLAIN_FLOATS and array.flags.carray
         if (
-            not fits
+            not (fits and type(array) is ndarray and array.dtype in dtypes.PLAIN_FLOATS and array.flags.carray)
             or len(kwargs) > (type(alpha) is float)
-            or (this_thread.recording and _any_requires_grad(self, other))
+            or (this_thread.recording and (self._current_node() or (other is not value and other._current_node())))
         ):
             return in_general(self, other, **kwargs)
         if alpha is not None:
@@ -271,7 +270,7 @@ def _refuse_leaf(target: TensorBase) -> None:
 
 def require_writable(array: Array, repeats: bool = False) -> None:
     """Refuse read-only memory and, unless `repeats` are harmless, elements that share memory."""
-    if type(array) is np.ndarray and not array.flags.writeable:
+    if type(array) is ndarray and not array.flags.writeable:
         raise RuntimeError("this tensor shares the memory of a read-only NumPy array: change a .clone() of it")
     if (
         0 in array.strides

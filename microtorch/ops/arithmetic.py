@@ -96,7 +96,8 @@ def _base_gradient(grad: Array, input: Array, exponent: Array) -> Array:
         return zero_unless(grad * exponent * pow(input, exponent - 1.0 * (exponent != 0)), exponent != 0)
     if exponent == 0:
         return zero_unless(grad, False)
-    return grad * exponent * pow(input, exponent - 1)
+    is_plain_square = exponent == 2 and not isinstance(input, TensorBase)  # which needs no copy, and no node for one
+    return grad * exponent * (input if is_plain_square else pow(input, exponent - 1))
 
 
 def _exponent_gradient(grad: Array, input: Array, exponent: Array, out: Array) -> Array:
@@ -112,6 +113,8 @@ def _exponent_gradient(grad: Array, input: Array, exponent: Array, out: Array) -
 def pow(input: Array, exponent: Array) -> Array:
     """`input ** exponent`."""
     is_number = type(exponent) in NUMBERS
+    if is_number and type(input) not in NUMBERS and input.dtype.kind == "f":
+        return kernels.power(input, exponent)
     input, exponent = promote(input, exponent)
     if dtypes.of(exponent).kind == "f" or dtypes.of(input).kind == "f":
         if type(input) in NUMBERS:

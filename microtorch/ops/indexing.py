@@ -108,6 +108,8 @@ def _translate(input: Tensor, index: Any) -> tuple[Index | None, Index | None]:
     """An index for a view and an index for a copy, to be applied in that order. One of them may be None."""
     if type(index) is int:
         return (index, ...), None
+    if type(index) is slice:
+        return (_part(index, input), ...), None
     if isinstance(index, TensorBase) and type(array := index._array) is type(input._array) is np.ndarray:  # noqa: SIM102
         if array.ndim and array.dtype == np.int64:  # the commonest of the others
             return None, (array.copy(),)

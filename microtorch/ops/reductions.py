@@ -58,8 +58,9 @@ def sum(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: dtypes
     >>> x.sum(), x.sum(dim=0)
     (tensor(10), tensor([4, 6]))
     """
-    total = sum_over(_converted(input, dtype), shapes.axes(dim, input.ndim), keepdim)
-    return _converted(total, dtype)
+    if dtype is not None:
+        return sum(input.to(dtype), dim, keepdim).to(dtype)
+    return sum_over(input, shapes.axes(dim, input.ndim), keepdim)
 
 
 def _mean_gradient(grad: Array, axes: Shape, input_shape: Shape) -> Array:
@@ -280,7 +281,8 @@ TAKERS.add(_log_softmax.op)  # type: ignore[attr-defined]
 
 def _less_logsumexp(input: Array, axes: Shape) -> Array:
     shifted = _shifted("log_softmax", input, axes)
-    return shifted - np.log(sums.total(np.exp(shifted), axes, True))
+    shifted -= np.log(sums.total(np.exp(shifted), axes, True))
+    return shifted
 
 
 @composite
@@ -292,7 +294,7 @@ def log_softmax(input: Tensor, dim: int, dtype: dtypes.dtype | None = None) -> T
 def _shifted(name: str, input: Array, axes: Shape) -> Array:
     """`input` less its maximum, which changes no softmax and keeps `exp` from overflowing."""
     dtypes.require_floating(name, input, NotImplementedError)
-    return kernels.contiguous(input - kernels.largest(input, axes)) if input.size else input
+    return kernels.contiguous(input - kernels.largest(input, axes)) if input.size else input.copy()
 
 
 def _converted(input: Tensor, dtype: dtypes.dtype | None) -> Tensor:

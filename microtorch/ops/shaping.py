@@ -70,7 +70,7 @@ def view(input: Tensor, *shape: Any, size: Sequence[int] = (), dtype: dtypes.dty
     if dtype is not None or (shape and isinstance(shape[0], dtypes.dtype)):
         return _reinterpreted(input.detach(), (dtype or shape[0]).numpy)
     result = _view(input, shapes.ints(shape or size))
-    if not memory.shared(result._array, input._array) and input.numel():
+    if result._base is None and not memory.shared(result._array, input._array) and input.numel():
         raise RuntimeError(
             f"view size {list(result.shape)} is not compatible with the memory layout of this {list(input.shape)} "
             "tensor, as after a transpose: use .reshape(...) instead"
@@ -99,6 +99,8 @@ def unflatten(input: Tensor, dim: int, sizes: Sequence[int]) -> Tensor:
 
 @view_op(input=_shape_back)
 def _squeeze(input: Array, dim: Dims) -> Array:
+    if type(dim) is int and input.ndim and input.shape[dim := shapes.axis(dim, input.ndim)] == 1:
+        return input.reshape(input.shape[:dim] + input.shape[dim + 1 :])
     chosen = () if dim in ((), []) else shapes.axes(dim, input.ndim)
     return input.reshape([size for axis, size in enumerate(input.shape) if size != 1 or axis not in chosen])
 

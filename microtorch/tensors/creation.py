@@ -29,7 +29,10 @@ DType = dtypes.dtype | None
 
 def leaf(array: Array, device: DeviceLike, requires_grad: bool) -> Tensor:
     """A tensor that takes over `array`, moved to `device`. For None, an array on the CPU goes to the default device."""
-    is_in_place = device is None and (devices.default is devices.CPU or not devices.on_host(array))
+    if device is None:
+        is_in_place = devices.default is devices.CPU or not devices.on_host(array)
+    else:
+        is_in_place = device is devices.CPU and type(array) is np.ndarray
     result = wrap(array if is_in_place else devices.move(array, devices.library(device)))
     if requires_grad:
         result.requires_grad = True
@@ -222,9 +225,8 @@ def full_like(
 ) -> Tensor:
     """`full`, with the shape, dtype and device of `input`."""
     if dtype is None and device is None and type(fill_value) is int and fill_value in (0, 1) and is_tensor(input):
-        return leaf(
-            kernels.full(input._array, input._array.shape, fill_value), devices.of(input._array), requires_grad
-        )  # always fits
+        array = input._array  # either number fits its dtype
+        return leaf(kernels.full(array, array.shape, fill_value), devices.of(array), requires_grad)
     options = like(input, dtype, device, requires_grad)
     return full(input.shape, fill_value, **options)
 

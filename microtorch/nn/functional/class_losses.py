@@ -66,6 +66,10 @@ def _cross_entropy(input: Array, target: Array, reduction: str) -> tuple[Array, 
 
     def gradient(log_probs: Array, target: Array, share: Array) -> Array:
         # The two ops' rules in a row simplify to softmax - one_hot.
+        if type(log_probs) is np.ndarray:  # which can be had with no passes for the one_hot
+            result = np.exp(log_probs)
+            result[_chosen(target[:, 0])] -= 1
+            return np.multiply(result, share, result)
         classes = devices.library_of(array_of(target)).arange(input.shape[1])
         chosen = target == (wrap(classes) if isinstance(target, Tensor) else classes)
         return (exp(log_probs) - adjoints.cast(chosen, array_of(input).dtype)) * share

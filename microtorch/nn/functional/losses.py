@@ -197,7 +197,7 @@ def binary_cross_entropy_with_logits(
 ) -> Tensor:
     """`binary_cross_entropy(sigmoid(input), target)`, but accurate for large logits."""
     _check_binary("binary_cross_entropy_with_logits", input, target, weight, pos_weight)
-    dtypes.require_floating("the target of binary_cross_entropy_with_logits", target)
+    dtypes.require_floating("the target of binary_cross_entropy_with_logits", target._array)
     reduction = chosen_reduction(size_average, reduce, reduction)
     if weight is not None or pos_weight is not None or input._array.dtype is not target._array.dtype:
         input, weight, pos_weight = input.to(target.dtype), _like(weight, target), _like(pos_weight, target)
@@ -243,7 +243,7 @@ def _check_binary(name: str, input: Tensor, target: Tensor, *weights: Tensor | N
             f"{name}: the target has shape {list(target.shape)} but the input {list(input.shape)}; "
             "make them equal with squeeze() or unsqueeze()"
         )
-    dtypes.require_floating(name, input)
+    dtypes.require_floating(name, input._array)
     for weight in weights:
         if weight is None:
             continue

@@ -16,9 +16,9 @@ __all__ = ["dropout", "dropout2d"]
 @composite
 def dropout(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor:
     """Zero each element with probability `p`, and scale the rest by 1 / (1 - p)."""
-    if not is_active(p, training) or input.numel() == 0:
+    if not is_active(p, training) or not (count := input.numel()):
         return input
-    return _masked(input, in_memory_order(_noise(input, input.numel(), p), input._array), inplace)
+    return _masked(input, in_memory_order(_noise(input, count, p), input._array), inplace)
 
 
 @composite
@@ -44,7 +44,7 @@ def is_active(p: float, training: bool) -> bool:
 
 
 def _noise(input: Tensor, count: int, p: float) -> np.ndarray:
-    dtypes.require_floating("dropout", input)
+    dtypes.require_floating("dropout", input._array)
     if p == 1:
         return np.zeros(count, input._array.dtype)
     stream, dtype = stream_for(None, input), input._array.dtype

@@ -137,12 +137,10 @@ def batch_norm(
     eps: float = 1e-5,
 ) -> Tensor:
     """Standardise each channel: in training by the batch's statistics, which update the running ones; else by those."""
-    shape = input._array.shape
+    shape, is_half = input._array.shape, input._array.dtype == dtypes.float16.numpy
     if len(shape) < 2:
         raise ValueError(f"batch_norm needs [batch, channels, ...], not shape {list(shape)}")
-    if input.dtype is dtypes.float16 and any(
-        one is not None and one.dtype is dtypes.float32 for one in (running_mean, weight)
-    ):
+    if is_half and any(one is not None and one.dtype is dtypes.float32 for one in (running_mean, weight)):
         return batch_norm(input.float(), running_mean, running_var, weight, bias, training, momentum, eps).half()
     _check("batch_norm", input, shape[1:2], running_mean, running_var, weight, bias)
     if not input.is_contiguous():
@@ -156,13 +154,13 @@ def batch_norm(
         scaled = (input - _by_channel(input, running_mean)) * _by_channel(input, scale)
         return scaled if bias is None else scaled + _by_channel(input, bias)
 
-    count = input.numel() // max(shape[1], 1)
+    count = input._array.size // max(shape[1], 1)
     if count == 1:
         raise ValueError(f"batch norm needs more than 1 value per channel to train, but got shape {list(shape)}")
     if eps <= 0:
         raise ValueError(f"batch norm needs a positive eps to train, not {eps}")
     statistics: list[Array] = []
-    operands = tuple(map(_widened, (input, weight, bias))) if input.dtype is dtypes.float16 else (input, weight, bias)
+    operands = tuple(map(_widened, (input, weight, bias))) if is_half else (input, weight, bias)
     result = _batch_norm(*operands, eps, statistics)
     if count:
         momentum, unbiased = array_of(momentum), count / (count - 1)
