@@ -7,7 +7,6 @@ the filters multiply to give one row of results. Neighbouring matrices overlap, 
 
 from __future__ import annotations
 
-import bisect
 import functools
 import itertools
 import math
@@ -16,8 +15,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from microtorch.arrays import Array, devices, kernels, memory, products, sums, threads
-from microtorch.arrays.windows import Reading, Windows
+from microtorch.arrays import Array, Shape, devices, kernels, memory, products, sums, threads
+from microtorch.arrays.windows import ONE_CELL, FewWindows, Reading, Windows, as_slice, few_windows, inside
 
 _AT_ONCE, _AT_ONCE_ON_GPU = 2**20, 2**26  # elements of strips and results
 _LINE = 1280  # the columns of the products for all groups, where nothing speaks for fewer
@@ -45,6 +44,8 @@ def correlate(input: Array, weight: Array, bias: Array, windows: Windows, transp
         if bias is not None:
             result += bias.reshape(-1, *[1] * len(windows.space))
         return result
+    if few := few_windows(windows):
+        return _correlate_by_window(input, weight, bias, few, transposed, shape)
     flat = _two_dimensional(windows)
     input = input.reshape(*input.shape[:2], *(flat.counts if transposed else flat.space))
     weight = weight.reshape(flat.groups, -1, weight.shape[1], *flat.kernel)
@@ -62,10 +63,31 @@ def correlate_weight(input: Array, output: Array, windows: Windows) -> Array:
     if _is_pointwise(input, math.prod(shape), windows):
         input, output = (one.reshape(*one.shape[:2], -1) for one in (input, output))
         return sums.total(products.matmul(output, input.swapaxes(1, 2)), (0,)).reshape(shape)
+    if few := few_windows(windows):
+        return _correlate_weight_by_window(input, output, few, shape)
     flat = _two_dimensional(windows)
     input, output = input.reshape(*input.shape[:2], *flat.space), output.reshape(*output.shape[:2], *flat.counts)
     routine = input.library.correlate_weight if isinstance(input, devices.Proxy) else correlate_weight_in_pieces
     return routine(input, output, flat).reshape(shape)
+
+
+def _correlate_by_window(
+    input: Array, weight: Array, bias: Array, few: FewWindows, transposed: bool, shape: Shape
+) -> Array:
+    result = kernels.full(input, shape, 0 if bias is None else bias.reshape(-1, *[1] * (len(shape) - 2)))
+    for position, (cells, taps) in enumerate(few.reads):
+        source, target = (slice(position, position + 1), cells)[:: 1 if transposed else -1]
+        part = correlate(few.as_channels(input, source), few.as_channels(weight, taps), None, few.rest, transposed)
+        few.add_to(result, target, part)
+    return result
+
+
+def _correlate_weight_by_window(input: Array, output: Array, few: FewWindows, shape: Shape) -> Array:
+    result = kernels.full(input, shape, 0)
+    for position, (cells, taps) in enumerate(few.reads):
+        operands = few.as_channels(input, cells), few.as_channels(output, slice(position, position + 1))
+        few.add_to(result, taps, correlate_weight(*operands, few.rest))
+    return result
 
 
 def _is_one_window(windows: Windows) -> bool:
@@ -83,7 +105,7 @@ def _is_pointwise(input: Array, weights: int, windows: Windows) -> bool:
 def _two_dimensional(windows: Windows) -> Windows:
     """A signal is one row. For a 1x1 filter any rows will do, and long ones are quicker."""
     if len(windows.space) == 1:
-        fields: Any = [(neutral, *field) for neutral, field in zip((1, 1, 1, 1, 0, 0), windows[:6])]
+        fields: Any = [(neutral, *field) for neutral, field in zip(ONE_CELL, windows[:6])]
         return Windows._make([*fields, windows.groups])
     if windows.kernel == windows.stride == (1, 1) and windows.padded == windows.space:
         height, width = windows.space
@@ -101,13 +123,13 @@ def correlate_in_pieces(input: Array, weight: Array, bias: Array, windows: Windo
     weight = weight.transpose((0, 2, 3, 4, 1) if transposed else (0, 1, 3, 4, 2))  # input channels last
 
     def filters_for(down: Reading, across: Reading) -> Array:
-        return weight[:, :, _slice(down.taps), _slice(across.taps)].copy().reshape(groups, 1, channels, -1)
+        return weight[:, :, as_slice(down.taps), as_slice(across.taps)].copy().reshape(groups, 1, channels, -1)
 
     def compute(job: tuple[Reading, _Piece]) -> None:
         across, piece = job
         strips, top = _strips(input, groups, downs, across, piece)
         for down in downs:
-            part = _part(result[:, :, _slice(down.cells), _slice(across.cells)], groups, piece)
+            part = _part(result[:, :, as_slice(down.cells), as_slice(across.cells)], groups, piece)
             if part.size and down.taps and across.taps:
                 out = filters[down, across] @ _matrices(strips, top, down, piece, part.shape[1])
                 if bias is not None:
@@ -182,7 +204,7 @@ def _strips(input: Array, groups: int, downs: Sequence[Reading], across: Reading
     top = min(down.first + piece.rows.start * down.stride for down in downs)
     bottom = max(down.last + (piece.rows.stop - 1) * down.stride for down in downs) + 1
     library, (height, width) = devices.library_of(input), input.shape[2:]
-    rows, into = _inside(range(top, bottom), height)
+    rows, into = inside(range(top, bottom), height)
     source, (start, stop) = (
         _part(input, groups, _Piece(piece.images, rows, slice(None))),
         piece.columns.indices(2**62)[:2],
@@ -192,7 +214,7 @@ def _strips(input: Array, groups: int, downs: Sequence[Reading], across: Reading
     strips = (library.zeros if is_padded else library.empty)(shape, input.dtype)
     for tap in range(len(across.taps)):
         first = across.first + tap * across.step
-        cells, kept = _inside(range(first + start * across.stride, first + stop * across.stride, across.stride), width)
+        cells, kept = inside(range(first + start * across.stride, first + stop * across.stride, across.stride), width)
         kernels.copy_into(strips[:, into, tap, :, :, kept], source[..., cells])
     return strips, top
 
@@ -218,14 +240,3 @@ def _part(images: Array, groups: int, piece: _Piece) -> Array:
     """A view of one piece of `images`, as [group, row, channel, image, column]."""
     part = images[piece.images, :, piece.rows, piece.columns]
     return part.reshape(len(part), groups, part.shape[1] // groups, *part.shape[2:]).transpose(1, 3, 2, 0, 4)
-
-
-@functools.lru_cache(maxsize=1024)
-def _inside(cells: range, size: int) -> tuple[slice, slice]:
-    """Those of `cells` that are not padding, and their places among `cells`."""
-    first, end = bisect.bisect_left(cells, 0), bisect.bisect_left(cells, size)
-    return _slice(cells[first:end]), slice(first, end)
-
-
-def _slice(cells: range) -> slice:
-    return slice(cells.start, None if cells.stop < 0 else cells.stop, cells.step) if cells else slice(0)

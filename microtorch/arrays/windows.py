@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import bisect
 import functools
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from microtorch.arrays import Shape
+from microtorch.arrays import Array, Shape, kernels, shapes
+
+ONE_CELL = 1, 1, 1, 1, 0, 0  # the fields of `Windows` for an axis that is not there
 
 
 class Reading(NamedTuple):
@@ -69,3 +72,52 @@ class Windows(NamedTuple):
         """For each axis, what a convolution over these windows reads; or what its transpose does."""
         fields = self.space, self.counts, self.kernel, self.stride, self.dilation, self.before
         return list(map(functools.partial(_readings, transposed=transposed), *fields))
+
+
+class FewWindows(NamedTuple):
+    """An axis that the kernel nearly spans, as a text CNN's does. Each window's cells there can count as channels.
+
+    Otherwise the rows of results would be too short for vectors, and the transpose would mostly multiply padding.
+    """
+
+    axis: int  # of the arrays
+    reads: list[tuple[slice, slice]]  # for each window, the cells and the taps that meet
+    rest: Windows  # along the other axis
+
+    def as_channels(self, array: Array, cells: slice) -> Array:
+        """Those cells of `array`, as [batch, channel and cell, the other axis]."""
+        part = array[shapes.along(self.axis, cells)].swapaxes(2, self.axis)
+        return kernels.contiguous(part).reshape(len(part), part.shape[1] * part.shape[2], -1)
+
+    def add_to(self, array: Array, cells: slice, values: Array) -> None:
+        """Add `values`, laid out by `as_channels`, to those cells of `array`."""
+        part = array[shapes.along(self.axis, cells)].swapaxes(2, self.axis)
+        part += values.reshape(part.shape)
+
+
+@functools.lru_cache(maxsize=256)
+def few_windows(windows: Windows) -> FewWindows | None:
+    """The last axis along which there are few windows, if there is one."""
+    for axis in reversed(range(len(windows.space))):
+        fields: Any = windows[:6]
+        size, kernel, stride, dilation, before, _ = (field[axis] for field in fields)
+        span, starts = dilation * (kernel - 1) + 1, range(-before, windows.counts[axis] * stride - before, stride)
+        if span < 4 * (starts[-1] - starts[0] + 1) and not size == len(starts) == 1 < kernel:
+            continue
+        reads = [inside(range(start, start + span, dilation), size) for start in starts]
+        if all(taps.start < taps.stop for _, taps in reads):
+            others = [(*field[:axis], *field[axis + 1 :]) or (one,) for field, one in zip(fields, ONE_CELL)]
+            return FewWindows(2 + axis, reads, Windows._make([*others, windows.groups]))
+    return None
+
+
+@functools.lru_cache(maxsize=1024)
+def inside(cells: range, size: int) -> tuple[slice, slice]:
+    """Those of `cells` that are not padding, and their places among `cells`."""
+    first, end = bisect.bisect_left(cells, 0), bisect.bisect_left(cells, size)
+    return as_slice(cells[first:end]), slice(first, end)
+
+
+def as_slice(cells: range) -> slice:
+    """The slice that picks `cells`."""
+    return slice(cells.start, None if cells.stop < 0 else cells.stop, cells.step) if cells else slice(0)

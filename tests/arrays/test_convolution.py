@@ -4,7 +4,7 @@ import random
 
 import pytest
 from both import assert_same, outcome
-from geometries import convolution_and_gradients, geometry
+from geometries import convolution_and_gradients, geometry, nearly_spanned
 
 import microtorch
 from microtorch.arrays import convolution
@@ -18,3 +18,26 @@ def test_any_geometry_in_any_pieces(seed, device, torch, monkeypatch, many_threa
     want = outcome(torch, lambda: convolution_and_gradients(torch, geometry(seed)))
     assert isinstance(want, list)
     assert_same(got, want, rtol=1e-9, atol=1e-10)
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_a_kernel_that_nearly_spans_an_axis(seed, device, torch):
+    got = outcome(microtorch, lambda: convolution_and_gradients(microtorch, nearly_spanned(seed), device))
+    want = outcome(torch, lambda: convolution_and_gradients(torch, nearly_spanned(seed)))
+    assert isinstance(want, list)
+    assert_same(got, want, rtol=1e-9, atol=1e-9)
+
+
+@pytest.mark.parametrize("width", [100, 103])
+def test_the_gradients_of_a_text_cnn_multiply_little_padding(width, monkeypatch):
+    strips, sizes = convolution._strips, []
+
+    def counted(*args):
+        made = strips(*args)
+        sizes.append(made[0].size)
+        return made
+
+    monkeypatch.setattr(convolution, "_strips", counted)
+    text = microtorch.randn(8, 1, 40, width, requires_grad=True)
+    microtorch.nn.Conv2d(1, 100, (3, 100))(text).sum().backward()
+    assert 0 < sum(sizes) <= 3 * 3 * (width - 99) * text.numel()  # for three products, each with three taps

@@ -4,7 +4,7 @@ import random
 
 import pytest
 from compiling import both_ways
-from geometries import geometry
+from geometries import geometry, nearly_spanned
 
 import microtorch as torch
 from microtorch.compiler.codegen import convolution, native
@@ -18,8 +18,15 @@ def test_any_geometry_at_each_width(processor, seed, monkeypatch, many_threads):
     seed += 1000 * list(VECTORS).index(processor)
     monkeypatch.setattr(native, "vectors", lambda: VECTORS[processor])
     monkeypatch.setattr(convolution, "_SPANS", (random.Random(seed).choice([16, 100, 800]),) * 2)
-    case, dtype = geometry(seed), torch.float64 if seed % 3 == 0 else torch.float32
+    check_compiled(geometry(seed), torch.float64 if seed % 3 == 0 else torch.float32)
 
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_kernel_that_nearly_spans_an_axis(seed):
+    check_compiled(nearly_spanned(seed), torch.float64)
+
+
+def check_compiled(case, dtype):
     def scenario(wrap):
         @wrap
         def step(*operands):

@@ -28,6 +28,19 @@ def geometry(seed):
     return SimpleNamespace(name=name, shapes=shapes, settings=settings)
 
 
+def nearly_spanned(seed):
+    """A geometry whose kernel covers most of one axis or of both, as a text CNN's does."""
+    draw, case = random.Random(seed), geometry(seed)
+    input, weight = case.shapes[:2]
+    for axis in draw.choice([[-1], [2], [2, -1]]):
+        at = 0 if axis == 2 else -1
+        stride, dilation, padding = (case.settings[name][at] for name in ("stride", "dilation", "padding"))
+        weight[axis], count = draw.choice([17, 30]), draw.choice([1, 1, 2, 3])
+        size = dilation * (weight[axis] - 1) + 1 + (count - 1) * stride - 2 * padding + draw.randrange(stride)
+        input[axis] = count if "transpose" in case.name else size
+    return case
+
+
 def convolution_and_gradients(library, case, device="cpu", dtype="float64"):
     operands = [
         library.randn(shape, dtype=getattr(library, dtype)).to(device).requires_grad_() for shape in case.shapes
