@@ -120,7 +120,11 @@ def correlate_in_pieces(input: Array, weight: Array, bias: Array, windows: Windo
     channels = weight.shape[2 if transposed else 1]
     shape = (len(input), groups * channels, *(windows.space if transposed else windows.counts))
     result, (downs, acrosses) = library.empty(shape, input.dtype), windows.readings(transposed)
-    weight = weight.transpose((0, 2, 3, 4, 1) if transposed else (0, 1, 3, 4, 2))  # input channels last
+    # The channels that are summed over go last.
+    if transposed:
+        weight = kernels.transposed(weight.reshape(*weight.shape[:2], -1)).reshape(groups, *weight.shape[2:], -1)
+    else:
+        weight = weight.transpose(0, 1, 3, 4, 2)
 
     def filters_for(down: Reading, across: Reading) -> Array:
         return weight[:, :, as_slice(down.taps), as_slice(across.taps)].copy().reshape(groups, 1, channels, -1)
@@ -165,8 +169,8 @@ def correlate_weight_in_pieces(input: Array, output: Array, windows: Windows) ->
     size = output.shape[1] * input.shape[1] // groups * math.prod(windows.kernel)
     runs = threads.spans(len(pieces), min(max(_MOST_PARTIAL_SUMS // size, 2), 64))
     total = functools.reduce(np.add, _each(input, add_up, runs, input.size + output.size))
-    total = total.reshape(groups, math.prod(windows.kernel), -1, output.shape[1] // groups)
-    return total.transpose(0, 3, 2, 1).copy().reshape(groups, output.shape[1] // groups, -1)
+    by_channel = total.reshape(groups, math.prod(windows.kernel), -1, total.shape[2]).swapaxes(1, 2)
+    return kernels.transposed(by_channel.reshape(total.shape))
 
 
 def _longest(groups: int) -> int:

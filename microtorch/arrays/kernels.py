@@ -30,15 +30,18 @@ def largest(array: Array, axes: Shape) -> Array:
     if width >= 64 or len(rows) <= 128:
         found = rows.take(rows.argmax(1) + np.arange(0, rows.size, width))
     else:
-        found = np.maximum.reduce(_transposed(rows))
+        found = np.maximum.reduce(transposed(rows))
     return found.reshape(*array.shape[:-1], 1)
 
 
-def _transposed(matrix: ndarray) -> ndarray:
-    """A copy of `matrix.T`, made in strips that fit the CPU's nearest cache."""
-    result, strip = np.empty(matrix.shape[::-1], matrix.dtype), _STRIP // matrix.shape[1]
-    for start in range(0, len(matrix), strip):
-        result[:, start : start + strip] = matrix[start : start + strip].T
+def transposed(array: Array) -> Array:
+    """A copy with the last two axes swapped. It is made in strips that fit the CPU's nearest cache."""
+    height, width = array.shape[-2:]
+    if type(array) is not ndarray or array.size <= _STRIP:
+        return array.swapaxes(-1, -2).copy()
+    result, strip = np.empty((*array.shape[:-2], width, height), array.dtype), max(_STRIP // width, 16)
+    for start in range(0, height, strip):
+        result[..., start : start + strip] = array[..., start : start + strip, :].swapaxes(-1, -2)
     return result
 
 

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from microtorch.arrays import Array, devices, dtypes, kernels
+from microtorch import engine
+from microtorch.arrays import Array, devices, dtypes, kernels, pending
 from microtorch.engine.graph import Node, this_thread
 from microtorch.engine.tensor import TensorBase, wrap
 from microtorch.extensions import inplace, sparse
@@ -36,8 +37,17 @@ def subview(input: Array, index: Index) -> Array:
 def getitem(input: Tensor, index: Any) -> Tensor:
     """`input[index]`: a view for ints and slices, and a copy for tensors, lists and masks."""
     if (interceptor := this_thread.interceptor) is not None:
+        if type(index) is engine.tensor.result_type and index._array.dtype == bool:
+            index = _as_positions(index, input)
         return interceptor(_getitem, (input, index))
     return _getitem(input, index)
+
+
+def _as_positions(mask: Tensor, input: Tensor) -> Any:
+    """The positions in a mask that is known already. With those, `compile` knows the result's shape in advance."""
+    if type(mask._array) is not np.ndarray or not mask.ndim or input.shape[: mask.ndim] != mask.shape:
+        return mask
+    return tuple(wrap(dtypes.long(part).copy()) for part in pending.for_reading(mask._array).nonzero())
 
 
 def _getitem(input: Tensor, index: Any) -> Tensor:

@@ -200,10 +200,9 @@ def update(optimizer: Optimizer) -> None:
         array_mode().run(optimizer._mt_update, group)
 
 
-def learning_rate(group: Group) -> float:
-    """A group's `lr` as a Python number, which never widens a dtype, even if it was given as a tensor or by NumPy."""
-    lr = group["lr"]
-    return lr if type(lr) is float or not hasattr(lr, "item") else lr.item()
+def plain(setting: Any) -> float:
+    """A setting as a Python number, which never widens a dtype, even if it was given as a tensor or by NumPy."""
+    return setting if type(setting) is float or not hasattr(setting, "item") else setting.item()
 
 
 def require_nonnegative(**settings: float) -> None:

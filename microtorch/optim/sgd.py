@@ -8,7 +8,7 @@ from microtorch.arrays import Array, kernels
 from microtorch.engine.tensor import wrap
 from microtorch.engine.versions import stamp
 from microtorch.extensions.inplace import edit
-from microtorch.optim.optimizer import Group, Optimizer, Params, fill_in, learning_rate, require_nonnegative
+from microtorch.optim.optimizer import Group, Optimizer, Params, fill_in, plain, require_nonnegative
 from microtorch.tensors import Tensor
 
 
@@ -69,7 +69,7 @@ class SGD(Optimizer):
         self._mt_update(group)
 
     def _mt_update(self, group: Group) -> None:
-        lr, is_plain = learning_rate(group), not (group["momentum"] or group["weight_decay"] or group["maximize"])
+        lr, is_plain = plain(group["lr"]), not (group["momentum"] or group["weight_decay"] or group["maximize"])
         for param in group["params"]:
             if param._grad is None:
                 continue
@@ -82,7 +82,7 @@ class SGD(Optimizer):
                 values -= change
 
     def _mt_direction(self, param: Tensor, group: Group) -> Array:
-        values, momentum = param._array, float(group["momentum"])
+        values, momentum = param._array, plain(group["momentum"])
         grad = -param._grad._array if group["maximize"] else param._grad._array
         if group["weight_decay"]:
             grad = grad + float(group["weight_decay"]) * values

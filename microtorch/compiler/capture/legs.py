@@ -161,20 +161,23 @@ class EventWriter(_Leg):
         (_, kind), (_, layout), (_, number, (count,), *_) = self.event.arguments[1:4]
         rates, name, found = np.zeros(count), self.name, []
         self.guards += [f"function is {name(update)}", f"type(args[0]) is {name(kind)}"]
-        self.guards.append(f"len(groups := args[0].param_groups) == {count}")
-        for position in range(count):
+        self.guards.append(f"len(groups := args[0].param_groups) == {count // training.LIVE_NUMBERS}")
+        for position in range(count // training.LIVE_NUMBERS):
             lots, group = [lot[1:] for lot in layout if lot[0] == position], f"group{position}"
-            self.guards.append(f"type(rate{position} := ({group} := groups[{position}])['lr']) is float")
-            self.guards += [f"(lots{position} := args[0]._mt_lots({group})) is not None"]
+            self.guards += [f"(lots{position} := args[0]._mt_lots({group} := groups[{position}])) is not None"]
             self.guards += [f"len(lots{position}) == {len(lots)}"]
-            self.guards += [f"{name(operator.itemgetter(*lot[0]))}({group}) == {name(lot[1])}" for lot in lots[:1]]
-            for at, (_, _, param_count, state_count) in enumerate(lots):
+            for live, names, settings, *_ in lots[:1]:
+                self.guards.append(f"{name(operator.itemgetter(*names))}({group}) == {name(settings)}")
+                self.guards += [f"{group}['momentum']"] * (live == "momentum")
+                for at, source in training.live_sources(group, position, live).items():
+                    self.guards.append(f"type(rate{at} := {source}) in {name(training.REAL)}")
+                    self.body.append(f"{name(rates.data)}[{at}] = rate{at}")
+            for at, (*_, param_count, state_count) in enumerate(lots):
                 params, state = f"params{position}_{at}", f"state{position}_{at}"
                 self.guards.append(f"len({params} := lots{position}[{at}][0]) == {param_count}")
                 self.guards.append(f"len({state} := lots{position}[{at}][1]) == {state_count}")
                 found += [f"{params}[{at}]{part}" for part in ("", "._grad") for at in range(param_count)]
                 found += [f"{state}[{at}]" for at in range(state_count)]
-            self.body.append(f"{name(rates.data)}[{position}] = rate{position}")
         self.pins[number] = None, rates, None, id(rates), rates
         return [None, None, None, *found]
 

@@ -15,6 +15,7 @@ from microtorch.compiler.program.steps import CompileWarning
 _EVENTS_THAT_EARN = 50_000  # running this many eagerly takes about as long as compiling them
 MOST_SURPRISES, _MOST_PASSES = 10, 64  # after either, it is time to ask whether following the program pays
 _LONGEST_CYCLE = 8  # of paths that take turns, as in a GAN or when gradients are accumulated
+LONE_EVENT = 2  # the length of its path. Any number of such paths may come between two steps.
 _FIRST_REST = 256  # backward passes or calls; each rest is eight times as long as the one before
 
 
@@ -39,7 +40,7 @@ class Policy:
         )
 
     def count_compiled(self, end: Stop) -> None:
-        self.paths += 1
+        self.paths += end.length > LONE_EVENT
         self.compiled_events += end.length
         self.latest = end
 

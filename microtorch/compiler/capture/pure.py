@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from microtorch.arrays import dtypes, pending
+from microtorch.compiler.capture import training
 from microtorch.compiler.capture.operands import FIXED
 from microtorch.compiler.capture.paths import Event, Slot, Stop
 from microtorch.compiler.capture.results import lazy_node
@@ -23,7 +24,6 @@ from microtorch.compiler.program.steps import Refusal
 from microtorch.engine.graph import this_thread
 from microtorch.engine.tensor import wrap
 from microtorch.nn.modules import module as modules
-from microtorch.optim.optimizer import learning_rate
 from microtorch.tensors import Tensor
 
 MISS = object()
@@ -170,8 +170,8 @@ class _Replay(Writer):
             arrays = {key: value._array for key, value in own.items() if isinstance(value, Tensor)}
             self.guards += [f"{name(own)}[{name(key)}]._array is {name(array)}" for key, array in arrays.items()]
         for position, group in enumerate(groups):
-            rate = f"{name(group)}['lr']" if type(group["lr"]) is float else f"{name(learning_rate)}({name(group)})"
-            self.body.append(f"{name(rates.data)}[{position}] = {rate}")
+            sources = training.live_sources(name(group), position, training.live_setting(group))
+            self.body += [f"{name(rates.data)}[{at}] = {source}" for at, source in sources.items()]
 
     def events(self) -> Iterator[Event]:
         return (place for place in self.places if isinstance(place, Event))

@@ -101,6 +101,8 @@ class Session(Walk):
         if found & _ELSEWHERE and self.place is None:  # it would only be refused
             self.policy.eager_events += 1
             return False
+        if self.place is None and not (self.depth or this_thread.recording) and _is_a_write(function):
+            return False  # it would be a whole path, as for each parameter of a running average
         if found > _NEW or (isinstance(function, Op) and _is_users(type(function))):
             return True
         if not found:
@@ -315,6 +317,11 @@ def _is_a_batch(args: Sequence[Any]) -> bool:
     """Whether a draw is of noise or rows for a step. A few numbers are likelier for an `if`, and millions for data."""
     sizes = args[-1] if args and isinstance(args[-1], (tuple, list)) else args
     return all(type(size) is int for size in sizes) and 16 <= math.prod(sizes) <= 2**22
+
+
+def _is_a_write(function: Any) -> bool:
+    name = getattr(function, "__name__", "")
+    return name.endswith("_") or name == "_overwrite"
 
 
 def _is_users(kind: type) -> bool:

@@ -13,10 +13,12 @@ from microtorch.compiler.program.tracers import Number, Tracer
 from microtorch.engine.tensor import wrap
 from microtorch.extensions import differentiate
 from microtorch.extensions.passes import FullPass
-from microtorch.optim.optimizer import learning_rate
+from microtorch.optim.optimizer import Group, plain
 from microtorch.tensors import Tensor
 
-_PLAIN = {bool, int, float, tuple, type(None), np.float64}
+REAL = frozenset({int, float, np.float64})
+_PLAIN = REAL | {bool, tuple, type(None)}
+LIVE_NUMBERS = 3  # for each group: its rate, and its momentum or its two betas
 
 
 def backward(output: Tensor, gradient: Tensor | None, retain_graph: bool, *leaves_and_grads: Any) -> list[Any]:
@@ -32,31 +34,51 @@ def backward(output: Tensor, gradient: Tensor | None, retain_graph: bool, *leave
     return grads
 
 
+def live_setting(group: Group) -> str | None:
+    """The setting that, like the rate, is an input of compiled code, because a cyclic scheduler keeps changing it."""
+    return "betas" if "betas" in group else "momentum" if group.get("momentum") else None
+
+
+def live_sources(group: str, position: int, setting: str | None) -> dict[int, str]:
+    """For written code: an expression for each of a group's live numbers, by its place among all of them."""
+    parts = {"betas": ["['betas'][0]", "['betas'][1]"], "momentum": ["['momentum']"], None: []}[setting]
+    return {place: group + part for place, part in enumerate(["['lr']", *parts], LIVE_NUMBERS * position)}
+
+
 def arguments_for(optimizer: Any) -> list[Any] | None:
     """The arguments for which `step` does what `optimizer.step()` would; or None while it is setting up its state."""
-    layout, tensors, names = [], [], tuple([name for name in optimizer.defaults if name != "lr"])
+    layout, tensors, rates = [], [], list[float]()
     for position, group in enumerate(optimizer.param_groups):
-        lots, settings = optimizer._mt_lots(group), tuple(map(group.get, names))
-        if type(group.get("betas")) is list:
-            settings = tuple([tuple(one) if type(one) is list else one for one in settings])
-        if lots is None or not _PLAIN.issuperset(map(type, [*settings, *group.get("betas", ())])):
+        lots, live = optimizer._mt_lots(group), live_setting(group)
+        names = tuple([name for name in optimizer.defaults if name not in ("lr", live)])
+        settings = tuple(map(group.get, names))
+        numbers = group["betas"] if live == "betas" else (group.get("momentum", 0), 0)
+        if lots is None or len(numbers) != 2 or not _PLAIN.issuperset(map(type, [*settings, *numbers])):
             return None
+        rates += plain(group["lr"]), *numbers
         for params, state in lots:
-            layout.append((position, names, settings, len(params), len(state)))
+            layout.append((position, live, names, settings, len(params), len(state)))
             tensors += params
             tensors += [param._grad for param in params]
             tensors += state
-    rates = np.array([learning_rate(group) for group in optimizer.param_groups], np.float64)
-    return [type(optimizer), Fixed(layout), rates, *tensors] if tensors else None
+    return [type(optimizer), Fixed(layout), np.array(rates, np.float64), *tensors] if tensors else None
 
 
 def step(kind: Any, layout: Sequence[tuple[Any, ...]], rates: Any, *tensors: Tensor) -> None:
     """The step of an optimizer of class `kind`. For each lot in `layout` come its parameters, gradients and state."""
     optimizer, rest = object.__new__(kind), iter(tensors)
-    for position, names, settings, param_count, state_count in layout:
+    as_number: Any = _Setting if isinstance(rates, Tracer) else float
+    for position, live, names, settings, param_count, state_count in layout:
         params = [wrap(next(rest)._array) for _ in range(param_count)]
         for param in params:
             param._grad = next(rest)
-        group = dict(zip(names, settings), params=params)
-        group["lr"] = Number(rates[position]) if isinstance(rates, Tracer) else float(rates[position])
+        lr, *numbers = map(as_number, rates.reshape(-1, LIVE_NUMBERS)[position])
+        group = dict(zip(names, settings), params=params, lr=lr)
+        if live is not None:
+            group[live] = numbers if live == "betas" else numbers[0]
         array_mode().run(optimizer._mt_update_lot, group, [next(rest) for _ in range(state_count)])
+
+
+class _Setting(Number):
+    def __bool__(self) -> bool:  # type: ignore[override]
+        return True  # only a momentum is asked, and one of zero is not live

@@ -214,7 +214,7 @@ class Walk:
 
     def compile_if_earned(self, end: Stop) -> None:
         """Count a path that ran eagerly, and compile it if it is time to."""
-        self.policy.paths += 1
+        self.policy.paths += end.length > policy.LONE_EVENT
         if not end.is_end or not end.count:
             self.policy.surprises += self.has_backward or not end.is_end
         if not end.is_end or end.is_compiled or not self.policy.has_earned_it(end):

@@ -176,7 +176,7 @@ def _arithmetic(function: Callable[[Any, Any], Any], reflected: bool = False) ->
     def method(self: Number, other: Any) -> Any:
         is_number = not is_array(other)
         mine = self.array if is_number else self.beside(other.dtype)
-        theirs = other.array if type(other) is Number else other
+        theirs = other.array if isinstance(other, Number) else other
         result = function(theirs, mine) if reflected else function(mine, theirs)
         return Number(result) if is_number else result
 

@@ -47,7 +47,9 @@ def _sloped(values: Array, input: Array, slope: float) -> Array:
 @op(input=lambda grad, input, slope: _leak(grad, input, slope))
 def _leaky_relu(input: Array, slope: float) -> Array:
     dtypes.require_floating("leaky_relu", input, NotImplementedError)
-    return np.maximum(input, input * slope) if 0 < slope <= 1 else _leak(input, input, slope)
+    if not 0 < slope <= 1:
+        return _leak(input, input, slope)
+    return pieces.apply(lambda x: np.maximum(x, x * slope), (), input)
 
 
 def leaky_relu(input: Tensor, negative_slope: float = 0.01, inplace: bool = False) -> Tensor:
@@ -60,10 +62,10 @@ def _elu_gradient(grad: Array, input: Array, alpha: float) -> Array:
     return zero_unless(grad, ~left) + zero_unless(grad * alpha * exp(zero_unless(input, input < 0)), left)
 
 
-@op(input=_elu_gradient)
+@op(input=lambda grad, input, alpha: pieces.apply(_elu_gradient, (), grad, input, alpha))
 def _elu(input: Array, alpha: float) -> Array:
     dtypes.require_floating("elu", input, NotImplementedError)
-    return kernels.maximum(input, 0) + alpha * np.expm1(kernels.minimum(input, 0))
+    return pieces.apply(lambda x: kernels.maximum(x, 0) + alpha * np.expm1(kernels.minimum(x, 0)), (), input)
 
 
 def elu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
@@ -146,9 +148,13 @@ def _softplus_gradient(grad: Array, input: Array, beta: float, threshold: float)
 
 
 @in_float32
-@op(input=_softplus_gradient)
+@op(input=lambda grad, input, beta, threshold: pieces.apply(_softplus_gradient, (), grad, input, beta, threshold))
 def _softplus(input: Array, beta: float, threshold: float) -> Array:
     dtypes.require_floating("softplus", input, NotImplementedError)
+    return pieces.apply(_smoothed, (), input, beta, threshold)
+
+
+def _smoothed(input: Array, beta: float, threshold: float) -> Array:
     scaled = input * beta
     linear = scaled > threshold
     return kernels.zero_unless(input, linear) - kernels.zero_unless(logsigmoid(-scaled) / beta, ~linear)

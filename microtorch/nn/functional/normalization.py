@@ -16,6 +16,7 @@ from microtorch.arrays.array_mode import array_mode
 from microtorch.extensions.declaring import array_of, composite
 from microtorch.extensions.inplace import edit
 from microtorch.extensions.joint import Backward, joint
+from microtorch.extensions.views import not_a_view
 from microtorch.nn.functional.convolution import laid_out_like
 from microtorch.ops import abs, rsqrt
 from microtorch.ops.conversion import in_float32
@@ -47,12 +48,12 @@ def _spread(input: Array, axes: Shape, share: float) -> tuple[Array, Array]:
 def _layer_norm(input: Array, weight: Array, bias: Array, axes: Shape, eps: float) -> tuple[Array, Backward]:
     share = 1 / max(shapes.count(input.shape, axes), 1)
 
-    def forward(input: Array) -> tuple[Array, ...]:
+    def forward(input: Array, weight: Array, bias: Array) -> tuple[Array, ...]:
         deviations, variance = _spread(input, axes, share)
         inverse_std = rsqrt(variance + eps)
         return _affine(z := deviations * inverse_std, weight, bias), z, inverse_std
 
-    def for_input(z: Array, grad: Array, inverse_std: Array) -> Array:
+    def for_input(z: Array, grad: Array, inverse_std: Array, weight: Array) -> Array:
         g = grad if weight is None else grad * weight
         result = z * (kept_dot(g, z, axes) * -share)
         result += g
@@ -60,8 +61,18 @@ def _layer_norm(input: Array, weight: Array, bias: Array, axes: Shape, eps: floa
         result *= inverse_std
         return result
 
-    out, z, inverse_std = pieces.apply(forward, axes, input)
-    return out, lambda grad, needed: [pieces.apply(for_input, axes, z, grad, inverse_std), grad * z, grad]
+    def for_weight(grad: Array) -> Array:
+        return kept_dot(grad, z, axes[-1:]) if weight.shape[-1] == 1 else grad * z  # as group norm's is by channel
+
+    def backward(grad: Array, needed: list[bool]) -> list[Array]:
+        return [
+            pieces.apply(for_input, axes, z, grad, inverse_std, weight),
+            for_weight(grad) if needed[1] else None,
+            grad,
+        ]
+
+    out, z, inverse_std = pieces.apply(forward, axes, input, weight, bias)
+    return out, backward
 
 
 @composite
@@ -221,9 +232,10 @@ def group_norm(
             f"group_norm needs [batch, channels, ...] in {num_groups} equal groups, not {list(input.shape)}"
         )
     _check("group_norm", input, tuple(input.shape[1:2]), weight, bias)
-    groups = input.reshape(len(input), num_groups, math.prod(input.shape[1:]) // num_groups)
-    z = _layer_norm(groups.contiguous(), None, None, (2,), eps).reshape(input.shape)
-    return laid_out_like(input, _affine(z, _by_channel(input, weight), _by_channel(input, bias)))
+    channels = num_groups, input.size(1) // num_groups
+    groups = input.reshape(len(input), *channels, math.prod(input.shape[2:])).contiguous()
+    scale, shift = (None if one is None else one.reshape(*channels, 1) for one in (weight, bias))
+    return laid_out_like(input, not_a_view(_layer_norm(groups, scale, shift, (2, 3), eps).reshape(input.shape)))
 
 
 @composite

@@ -9,6 +9,7 @@ import numpy as np
 
 from microtorch.arrays import shapes
 from microtorch.extensions.declaring import composite
+from microtorch.ops import cat
 from microtorch.tensors import Tensor
 
 __all__ = ["pad"]
@@ -41,7 +42,8 @@ def pad(input: Tensor, pad: Sequence[int], mode: str = "constant", value: float 
                 picks = np.pad(np.arange(size)[source[dim]], border, "wrap")
             else:
                 picks = np.pad(np.arange(size), border, _NUMPY_MODES[mode])[max(-before, 0) :][: shape[dim]]
-            input = input[shapes.along(dim, picks)]
+            parts = picks[: border[0]], source[dim], picks[len(picks) - border[1] :]  # a slice is quicker than picks
+            input = cat([input[shapes.along(dim, part)] for part in parts], dim)
     if mode != "constant":
         return input
     result = input.new_full(shape, value or 0)

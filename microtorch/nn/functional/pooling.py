@@ -127,6 +127,8 @@ def avg_pool2d(
 
 def _tile_sums(input: Tensor, counts: Sequence[int]) -> Tensor:
     """Sums over windows that tile the last two dimensions exactly."""
+    if math.prod(counts) == 1:
+        return input.sum((-2, -1), True)
     *lead, height, width = input.shape
     columns = input.reshape(*lead, counts[0], height // counts[0], width).sum(-2)
     return columns.reshape(*lead, *counts, width // counts[1]).sum(-1)

@@ -62,12 +62,12 @@ class _Recurrent(Module):
         return outputs, [outputs[-1]]
 
     def _mt_initial_state(self, hx: Any, input: Tensor, shape: Sequence[int]) -> State:
-        if input._array.shape[-1] != self.input_size:
+        if input.size(-1) != self.input_size:
             raise RuntimeError(
                 f"{self._mt_mode}: the input must end in input_size={self.input_size}, but is {list(input.shape)}"
             )
         count = 2 if self._mt_mode == "LSTM" else 1
-        if count == 1 and isinstance(hx, Tensor) and hx._array.shape == shape:
+        if count == 1 and isinstance(hx, Tensor) and hx.shape == shape:
             return [hx]
         state = [input.new_zeros(shape)] * count if hx is None else [hx] if count == 1 else list(hx)
         if [part.shape for part in state if isinstance(part, Tensor)] != [tuple(shape)] * count or len(state) != count:
@@ -259,7 +259,7 @@ class _Cell(_Recurrent):
     def forward(self, input: Tensor, hx: Any = None) -> Any:
         """Return the state after one step."""
         self._mt_require_dims(input, 1, 2)
-        state = self._mt_initial_state(hx, input, (*input._array.shape[:-1], self.hidden_size))
+        state = self._mt_initial_state(hx, input, (*tuple(input.shape)[:-1], self.hidden_size))
         from_input = input, self.weight_ih, getattr(self, "bias_ih", None)
         from_state = state[0], self.weight_hh, getattr(self, "bias_hh", None)
         if self._mt_mode == "GRU":
