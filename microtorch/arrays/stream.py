@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import functools
 import itertools
 import math
@@ -118,10 +119,13 @@ class Generator:
 
     def _bookmark(self) -> Callable[[], None]:
         """A function that takes the stream back to where it is now."""
-        twister, state, spare = self._twister, self._twister.state, self._spare_normal
+        twister, spare = self._twister, self._spare_normal
+        # The words and the position, where they lie: reading `twister.state` takes as long as a small training step.
+        state = ctypes.string_at(twister.ctypes.state_address, 4 * (_WORDS + 1))
 
         def go_back() -> None:
-            twister.state, self._spare_normal = state, spare
+            ctypes.memmove(twister.ctypes.state_address, state, len(state))
+            self._spare_normal = spare
 
         return go_back
 

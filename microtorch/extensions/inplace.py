@@ -197,12 +197,17 @@ def in_place(function: Callable[Concatenate[Any, P], Tensor]) -> Callable[Concat
 
 def arithmetic_in_place(function: Callable[..., Tensor], ufunc: np.ufunc) -> Callable[..., Tensor]:
     """`in_place(function)`. Where there is nothing to record, convert or broadcast, `ufunc` writes directly."""
-    in_general = event(in_place(function))
+    in_general = in_place(function)
+
+    @event
+    @functools.wraps(in_general)
+    def as_an_event(self: Tensor, other: Any, **kwargs: Any) -> Tensor:
+        return (method if this_thread.interceptor is None else in_general)(self, other, **kwargs)
 
     @functools.wraps(in_general)
     def method(self: Tensor, other: Any, **kwargs: Any) -> Tensor:
-        if this_thread.interceptor is not None or pending.readers:
-            return in_general(self, other, **kwargs)
+        if this_thread.interceptor is not None:
+            return as_an_event(self, other, **kwargs)
         array, value, alpha = self._array, other, kwargs.get("alpha") if kwargs and ufunc in _SCALED else None
         if isinstance(other, TensorBase):
             value = other._array
@@ -211,6 +216,7 @@ def arithmetic_in_place(function: Callable[..., Tensor], ufunc: np.ufunc) -> Cal
             fits = type(value) is float
         if (
             not (fits and type(array) is ndarray and array.dtype in dtypes.PLAIN_FLOATS and array.flags.carray)
+            or pending.readers
             or len(kwargs) > (type(alpha) is float)
             or (this_thread.recording and (self._current_node() or (other is not value and other._current_node())))
         ):

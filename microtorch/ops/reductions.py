@@ -272,7 +272,7 @@ def _is_scattered(grad: SparseGradient) -> bool:
 
 @op("LogSoftmaxBackward0", input=_log_softmax_gradient)
 def _log_softmax(input: Array, axes: Shape) -> Array:
-    return pieces.apply(_less_logsumexp, axes, input, axes)
+    return pieces.apply(_less_logsumexp, axes, kernels.contiguous(input), axes)
 
 
 log_softmax_over = in_float32(_log_softmax)  # for a dimension that has been checked

@@ -21,6 +21,8 @@ F.leaky_relu(x); F.layer_norm(x, (9, 11), x[0, 0], x[0, 1]); F.batch_norm(x, Non
 F.batch_norm(m, None, None, None, m[0], True); F.cross_entropy(m, torch.arange(40) % 7); F.max_pool2d(x, 3, 2, 1)
 F.max_pool1d(m[None].mT, 40); m.T @ m; m @ m.T; m @ m[0]; m[:, 0] @ m; x @ x.mT; x[:1] @ x[:, :1].mT; m[:3, :9] @ x
 x @ m[:11]; x.sum((0, 2, 3)); m.sum(0); m.mean(); F.conv2d(x, x[:4, :, :3, :2], x[0, 0, 0, :4], 2, 1)
+F.group_norm(x, 5, x[0, :, 0, 0], x[1, :, 0, 0]); F.group_norm(x[:1], 5, x[0, :, 0, 0]); F.elu(x); F.softplus(x)
+F.interpolate(x, (13, 7), mode="bilinear"); F.interpolate(x, scale_factor=2); x.permute(0, 3, 1, 2).log_softmax(1)
 F.conv2d(x, x[:4, :, :1, :1]); F.scaled_dot_product_attention(x, x, x)""".replace("\n", "; ").split("; ")
 
 

@@ -18,6 +18,7 @@ import microtorch as torch
 import microtorch.nn.functional as F
 from microtorch import nn
 from microtorch.compiler.capture.session import Session
+from microtorch.engine.graph import this_thread
 
 pytest.importorskip("numba")
 FORWARD, UPDATE = "loss = F.mse_loss(model(x), y)", "optimizer.step(); optimizer.zero_grad()"
@@ -54,6 +55,12 @@ BODIES = {
     "choice = torch.distributions.Categorical(logits=torch.cat([out, -out], 1))\n"
     "(normal.rsample().square() - normal.log_prob(y) - choice.log_prob((y[:, 0] > 0).long())).mean().backward()\n"
     + UPDATE,
+    "masked": f"F.mse_loss(model(x)[y > 0], y[y > 0]).backward(); {UPDATE}",
+    "masked rows": f"rows = torch.arange(8).roll(n) < 5; F.mse_loss(model(x)[rows], y[:5]).backward(); {UPDATE}",
+    "a running average": f"{FORWARD}; loss.backward(); {UPDATE}\nwith torch.no_grad():\n"
+    " for _ in range(2):\n  for p, q in zip(model.parameters(), speeds):\n"
+    "   q.requires_grad_().mul_(0.9).add_(p, alpha=0.1)",
+    "a view of a result": f"out = model(x)[:, 0]; F.mse_loss(out, y[:, 0]).backward(); {UPDATE}",
     "custom optimizer": f"{FORWARD}; loss.backward(); custom.step(); custom.zero_grad()",
 }
 
@@ -300,6 +307,42 @@ def test_an_oversized_stretch_is_given_up_once(monkeypatch):
         return [step() for _ in range(8)], layer.weight_hh_l0.grad
 
     assert not both_ways(scenario).paths and len(traces) == 1
+
+
+@pytest.mark.parametrize("layer", ["RNN", "GRU", "LSTM", "RNNCell", "GRUCell", "LSTMCell"])
+def test_a_recurrent_layer_that_follows_another_and_carries_its_state(layer):
+    def scenario(wrap):
+        model, state = nn.ModuleList([nn.Embedding(5, 3), getattr(nn, layer)(3, 4)]), None
+        optimizer = torch.optim.SGD(model.parameters(), 0.1)
+        for _ in range(30):
+            result = model[1](model[0](torch.randint(5, (6,))), state)
+            state = result if "Cell" in layer else result[1]
+            state, loss = (
+                (tuple(one.detach() for one in state), state[0]) if "LSTM" in layer else (state.detach(), state)
+            )
+            loss.square().mean().backward()
+            optimizer.step()
+            optimizer.zero_grad()
+        return state, list(model.parameters())
+
+    report = both_ways(scenario, script=True)
+    assert report.share > 0.7 and not report.warnings
+
+
+def test_generating_a_text_that_grows_compiles_the_model_and_learns_no_more():
+    sizes = []
+
+    def scenario(wrap):
+        model, text = nn.Sequential(nn.Embedding(9, 4), nn.Linear(4, 9)), torch.zeros(1, dtype=torch.long)
+        for _ in range(300):
+            with torch.no_grad():
+                text = torch.cat([text, model(text[-1:]).argmax(1)])
+            text[-1].item()
+            sizes.append(getattr(getattr(this_thread.interceptor, "__self__", None), "place_count", None))
+        return text
+
+    report = both_ways(scenario, script=True)
+    assert report.share > 0.7 and not report.warnings and 0 < sizes[-100] == sizes[-1]
 
 
 SCRIPT = """

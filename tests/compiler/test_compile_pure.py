@@ -13,6 +13,9 @@ pytest.importorskip("numba")
 CHANGES = {
     "nothing": lambda model, optimizer: None,
     "rate": lambda model, optimizer: optimizer.param_groups[0].update(lr=0.05),
+    "momentum": lambda model, optimizer: (group := optimizer.param_groups[0]).update(
+        {"betas": (0.5, 0.9)} if "betas" in group else {"momentum": 0.5}
+    ),
     "eval": lambda model, optimizer: model.eval(),
     "one layer's mode": lambda model, optimizer: model[3].eval(),
     "edited": lambda model, optimizer: model[0].weight.data.mul_(2),
@@ -53,7 +56,7 @@ def test_a_training_step(change, name):
         return seen, model.state_dict(), optimizer.state_dict(), [one.grad for one in model.parameters()]
 
     assert not both_ways(scenario, pure=True).warnings
-    assert len(calls) <= (6 if change in ("nothing", "rate", "edited", "loaded", "seed") else 12)
+    assert len(calls) <= (6 if change in ("nothing", "rate", "momentum", "edited", "loaded", "seed") else 12)
 
 
 def test_python_values_are_fixed_but_arguments_are_not():
@@ -62,6 +65,15 @@ def test_python_values_are_fixed_but_arguments_are_not():
     assert [times(torch.tensor(n)).item() for n in range(6)] == [0, 2, 4, 6, 8, 10]
     settings["scale"] = 3
     assert times(torch.tensor(1)) == 2 and times(torch.tensor(1), shift=1) == 4 and times(torch.tensor([1.0])) == 3
+
+
+def test_a_mask_stays_live():
+    def scenario(wrap):
+        x, mask = torch.randn(5), torch.arange(5) < 2
+        step = wrap(lambda: (x * 2)[mask].sum())
+        return [(step(), mask.copy_(mask.roll(n // 8))) for n in range(16)]
+
+    assert "reads a tensor's values" in both_ways(scenario, pure=True).warnings[0]
 
 
 def test_a_loop_of_many_small_steps():

@@ -2,6 +2,7 @@
 
 import concurrent.futures
 import copy
+import ctypes
 import dataclasses
 import gc
 import itertools
@@ -98,6 +99,28 @@ def test_a_schedule_needs_no_new_compilation(optimizer):
 
     report = both_ways(scenario)
     assert report.paths and not report.warnings
+
+
+@pytest.mark.parametrize("optimizer", ["SGD", "AdamW", "RMSprop"])
+def test_a_schedule_may_cycle_the_momentum(optimizer):
+    def scenario(wrap):
+        world = trainer(wrap, lambda params: getattr(torch.optim, optimizer)(params, 0.05))
+        schedule = torch.optim.lr_scheduler.OneCycleLR(world.optimizer, 0.02, 31, base_momentum=0.3)
+        return [(world.train(1), schedule.step()) for _ in range(30)], world.state()
+
+    report = both_ways(scenario)
+    assert report.paths and not report.warnings
+
+
+def test_a_momentum_that_is_switched_off_and_on():
+    def scenario(wrap):
+        world = trainer(wrap, lambda params: torch.optim.SGD(params, 0.05, momentum=0.9, dampening=0.5))
+        for momentum in (0.9, 0, 0.5):
+            world.optimizer.param_groups[0]["momentum"] = momentum
+            world.train(10)
+        return world.state()
+
+    assert both_ways(scenario).paths == 2
 
 
 def test_a_patched_layer(monkeypatch):
@@ -614,6 +637,23 @@ def flipping(fraction):
         return data[:at] + bytes([data[at] ^ 4]) + data[at + 1 :]
 
     return flipped
+
+
+def test_helpers_compile_into_the_cache_and_end_with_the_block(tmp_path, monkeypatch, many_threads):
+    from microtorch.compiler.codegen import native
+
+    monkeypatch.setenv("MICROTORCH_CACHE_DIR", str(tmp_path / "cache"))
+    monkeypatch.setattr(native, "_WORTH_A_HELPER", 1)
+    sources = [f"@kernel(int64)\ndef loop(cell):\n    return {n}\n" for n in range(7001, 9001)]
+    started, popen = [], subprocess.Popen
+    monkeypatch.setattr(subprocess, "Popen", lambda *args, **kw: started.append(popen(*args, **kw)) or started[-1])
+    with native.with_helpers(sources):
+        while not all((tmp_path / "cache" / native._name_of(one)).exists() for one in sources[-2:]):
+            assert started and all(helper.poll() is None for helper in started)
+            time.sleep(0.05)
+    assert len(started) == 2 and all(helper.returncode for helper in started)
+    monkeypatch.setattr(native, "_compiled", None)
+    assert ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p)(native.load(sources[-1]))(None) == 9000
 
 
 def test_the_cache_is_private_and_survives_damage(tmp_path, monkeypatch):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 import weakref
 from collections.abc import Callable, Hashable
 from typing import TYPE_CHECKING, Any
@@ -14,6 +15,9 @@ if TYPE_CHECKING:
     from microtorch.compiler.capture.results import Results
     from microtorch.compiler.capture.session import Session
     from microtorch.compiler.codegen.linking import Executable
+
+
+_MANY = 32
 
 
 class Slot:
@@ -40,6 +44,20 @@ class Place:
         self.stops: dict[bytes, Stop] = {}  # by which slots the program still held
         self.length: int = 0 if before is None else before.length + 1
         self.is_compiled = False
+        self.turned_away: list[Hashable] = []
+
+    def has_room_for(self, key: Hashable) -> bool:
+        """Whether to learn a new event. Where many have come, as in a text that grows, it must first come twice."""
+        if len(self.events) < _MANY or key in self.turned_away:
+            return True
+        self.turned_away = [*self.turned_away[-_MANY:], key]
+        return False
+
+    def stop_for(self, held: bytes) -> Stop | None:
+        """The stop at which `held` is kept. A compiled one that keeps more will do: an eager view holds its base."""
+        own = self.stops.get(held)
+        compiled = (stop for stop in (own, *self.stops.values()) if stop is not None and stop.is_compiled)
+        return next((stop for stop in compiled if all(map(operator.ge, stop.held, held))), own)
 
     def since(self, start: Place | None) -> list[Any]:
         """The places after `start`, or after the root, up to and including this one."""

@@ -12,6 +12,7 @@ from microtorch.compiler.capture.operands import UNCOMPILED_GRAPH
 from microtorch.compiler.capture.paths import Stop
 from microtorch.compiler.program.steps import CompileWarning
 
+KEEPS_CHANGING = "its ops, shapes or Python numbers keep changing, or its graph is used elsewhere"
 _EVENTS_THAT_EARN = 50_000  # running this many eagerly takes about as long as compiling them
 MOST_SURPRISES, _MOST_PASSES = 10, 64  # after either, it is time to ask whether following the program pays
 _LONGEST_CYCLE = 8  # of paths that take turns, as in a GAN or when gradients are accumulated
@@ -26,6 +27,7 @@ class Policy:
         self.name = name
         self.paths = self.different_paths = 0
         self.compiled_events = self.eager_events = self.surprises = self.passes = 0  # since the last review
+        self.promising_events = 0  # likewise: those eager ones whose path has begun to repeat
         self.rest, self.next_rest = 0, _FIRST_REST
         self.reasons: set[str] = set()  # why events were refused
         self.has_warned = False
@@ -34,10 +36,7 @@ class Policy:
     @property
     def reason(self) -> str:
         causes = sorted(self.reasons - {UNCOMPILED_GRAPH})  # which follows from whatever else ended a path
-        return (
-            ", and ".join(causes[:3])
-            or "its ops, shapes or Python numbers keep changing, or its graph is used elsewhere"
-        )
+        return ", and ".join(causes[:3]) or KEEPS_CHANGING
 
     def count_compiled(self, end: Stop) -> None:
         self.paths += end.length > LONE_EVENT
@@ -47,6 +46,7 @@ class Policy:
     def has_earned_it(self, end: Stop) -> bool:
         """Count a path that ran eagerly. It is compiled once it is steady, or has cost as much as compiling would."""
         self.different_paths += not end.count
+        self.promising_events += end.length * (0 < end.count < _LONGEST_CYCLE)
         end.count += 1
         # The more paths there are, the longer a run must be to be no accident.
         run = max(2, self.different_paths.bit_length() + (self.different_paths > 3))
@@ -60,8 +60,9 @@ class Policy:
         self.passes += 1
         if self.passes < _MOST_PASSES and self.surprises < MOST_SURPRISES:
             return False
-        pays = self.eager_events <= 2 * self.compiled_events
-        self.compiled_events = self.eager_events = self.surprises = self.passes = 0
+        is_early = self.passes < _MOST_PASSES
+        pays = self.eager_events <= 2 * (self.compiled_events + self.promising_events * is_early)
+        self.compiled_events = self.promising_events = self.eager_events = self.surprises = self.passes = 0
         if pays:
             return False
         self.rest, self.next_rest = self.next_rest, 8 * self.next_rest

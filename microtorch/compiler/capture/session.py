@@ -137,6 +137,8 @@ class Session(Walk):
         if (event := place.events.get(key)) is None:
             if (lifted := self.with_varying_number(function, args)) is not None:
                 return self.follow(function, lifted, None)
+            if not place.has_room_for(key):
+                return self.refuse(policy.KEEPS_CHANGING, function, args, kwargs)
             if _is_users(type(function)):
                 return self.refuse("it uses a Function or a custom op, whose Python must run", function, args, kwargs)
             if self.place.length >= MOST_EVENTS:

@@ -135,7 +135,7 @@ class Walk:
         held, place, stop = [*map(operator.call, self.slots)], self.place, self.stop
         if place.before is not None and (place is not stop or (closing and not place.is_end)):
             key = bytes(map(operator.is_not, held, _NONES))
-            stop = self.running if was_interrupted else place.stops.get(key)
+            stop = self.running if was_interrupted else place.stop_for(key)
             if self.is_deferring and stop is not None and stop.is_compiled and self.run(stop, was_interrupted):
                 for number in stop.stamps:
                     versions.stamp(self.inputs.arrays[number])

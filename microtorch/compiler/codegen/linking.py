@@ -48,9 +48,10 @@ class Executable:
     def link(self, scratch: list[np.ndarray], on_wait: Callable[[], None]) -> None:
         """Place the buffers, using and adding to the free blocks in `scratch`. `on_wait` is called now and then."""
         planning.place([*(dict(_pointers(call)).keys() for call in self.calls), self.kept], set(self.kept), scratch)
-        for are_kernels, run in itertools.groupby(self.calls, lambda call: isinstance(call, Kernel)):
-            neighbours: list[Any] = list(run)
-            self.stages += [self._native_stage(neighbours, on_wait)] if are_kernels else map(_numpy_stage, neighbours)
+        with native.with_helpers([call.source for call in self.calls if isinstance(call, Kernel)]):
+            for are_kernels, run in itertools.groupby(self.calls, lambda call: isinstance(call, Kernel)):
+                calls: list[Any] = list(run)
+                self.stages += [self._native_stage(calls, on_wait)] if are_kernels else map(_numpy_stage, calls)
 
     def rewind(self) -> None:
         for _, done in self.stages:

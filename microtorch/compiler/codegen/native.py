@@ -8,9 +8,10 @@ import functools
 import hashlib
 import os
 import pickle
+import subprocess
 import sys
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +20,7 @@ import numpy as np
 from numba.core.compiler import Compiler
 from numba.core.registry import cpu_target
 
+from microtorch.arrays import threads
 from microtorch.compiler.codegen import atomics, intrinsics, tiles
 from microtorch.compiler.codegen.fusion import MOST_POINTERS
 
@@ -52,6 +54,14 @@ def loop(piece, plan, a, b, c):
         call_address(plan[0], order + ({dtype}(1),) + operands + result)
     return 0
 """
+_HELPER = f"""\
+import pickle, sys
+sys.path[:], sources = pickle.load(sys.stdin.buffer)
+from {__name__} import load
+for source in sources:
+    load(source)
+"""
+_WORTH_A_HELPER = 24  # kernels; a process takes as long to start as half of them do to compile
 _INTRINSICS = intrinsics, atomics, tiles
 
 
@@ -74,7 +84,7 @@ class _NoAliases(Compiler):
 @functools.cache
 def load(source: str) -> int:
     """The address of the compiled function `loop` of `source`. Numba keeps all machine code until the process ends."""
-    name, codegen = "kernel_" + _digest(_fingerprint() + source.encode()).hex(), cpu_target.target_context.codegen()
+    name, codegen = _name_of(source), cpu_target.target_context.codegen()
     with contextlib.suppress(OSError):
         entry = (_cache_folder() / name).read_bytes()
         if _digest(name.encode() + entry[32:]) == entry[:32]:
@@ -86,6 +96,24 @@ def load(source: str) -> int:
         Path(folder, name).write_bytes(_digest(name.encode() + contents) + contents)
         Path(folder, name).replace(_cache_folder() / name)
     return function.address
+
+
+@contextlib.contextmanager
+def with_helpers(sources: list[str]) -> Iterator[None]:
+    """While the block loads `sources` from the first on, other processes compile them into the cache from the last."""
+    with contextlib.ExitStack() as helpers:
+        with contextlib.suppress(OSError):  # then the block does it all
+            missing = [one for one in dict.fromkeys(sources) if not (_cache_folder() / _name_of(one)).exists()]
+            count = min(threads.get_num_threads() - 1, len(missing) // _WORTH_A_HELPER)
+            has_python = sys.executable and not getattr(sys, "frozen", False)
+            for first in range(count if has_python else 0):
+                job = helpers.enter_context(tempfile.TemporaryFile())
+                pickle.dump((sys.path, missing[::-1][first::count]), job)
+                job.seek(0)
+                command, nowhere = [sys.executable, "-P", "-c", _HELPER], subprocess.DEVNULL
+                helper = helpers.enter_context(subprocess.Popen(command, stdin=job, stdout=nowhere, stderr=nowhere))
+                helpers.callback(helper.kill)
+        yield
 
 
 def driver(table: np.ndarray) -> Callable[[list[np.ndarray]], bool]:
@@ -127,6 +155,10 @@ def _compiled(source: str, name: str) -> Any:
     scope |= {"np": np, "kernel": kernel, "__name__": name}
     exec(compile(source, f"<{name}>", "exec"), scope)
     return scope["loop"]
+
+
+def _name_of(source: str) -> str:
+    return "kernel_" + _digest(_fingerprint() + source.encode()).hex()
 
 
 def _digest(data: bytes) -> bytes:

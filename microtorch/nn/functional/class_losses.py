@@ -151,10 +151,11 @@ def _class_loss(
     if weight is not None:
         dtypes.require_same("a loss with class weights", log_probs, _class_weights(weight, classes))
         require_constant("nll_loss", weight)
-        shares, log_probs = weight[target], log_probs * weight
+        shares = weight[target]
         losses = losses * shares
     if smoothing:
-        losses = (1 - smoothing) * losses - smoothing * mean_over(log_probs, (1,), False)
+        weighted = log_probs if weight is None else log_probs * weight
+        losses = (1 - smoothing) * losses - smoothing * mean_over(weighted, (1,), False)
     if kept is not None:
         losses, shares = zero_unless(losses, kept), shares * kept
     return losses.sum() / shares.sum() if reduction == "mean" else reduced(losses, reduction)

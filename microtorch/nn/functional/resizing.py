@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from microtorch.arrays import Array, dtypes, kernels, resampling, shapes
+from microtorch.arrays import Array, dtypes, kernels, pieces, resampling, shapes
 from microtorch.arrays.resampling import Resampling
 from microtorch.extensions.declaring import composite, op
 from microtorch.nn.functional.convolution import laid_out_like
@@ -22,7 +22,9 @@ _MODES = {"linear": ("linear", 1), "bilinear": ("linear", 2), "trilinear": ("lin
 
 @op("UpsampleBackward0", input=lambda grad, how: _resampled(grad, how._replace(transposed=not how.transposed)))
 def _resampled(input: Array, how: Resampling) -> Array:
-    return kernels.contiguous(resampling.resample(input, how))
+    return kernels.contiguous(
+        pieces.apply(resampling.resample, (input.ndim + how.axis,), kernels.contiguous(input), how)
+    )
 
 
 @composite
