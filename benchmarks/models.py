@@ -85,6 +85,24 @@ def dcgan_generator(torch: Any, width: int, colours: int, batch: int) -> Step:
     )
 
 
+def text_cnn(torch: Any, width: int, filters: int, words: int, batch: int) -> Step:
+    nn = torch.nn
+
+    class Model(torch.nn.Module):
+        def __init__(self) -> None:
+            super().__init__()
+            self.embed, self.head = nn.Embedding(5000, width), nn.Linear(3 * filters, 2)
+            self.phrases = nn.ModuleList(nn.Conv2d(1, filters, (length, width)) for length in (3, 4, 5))
+
+        def forward(self, text: Any) -> Any:
+            page = self.embed(text).unsqueeze(1)
+            found = [phrase(page).relu().squeeze(3) for phrase in self.phrases]
+            return self.head(torch.cat([nn.functional.max_pool1d(one, one.size(2)).squeeze(2) for one in found], 1))
+
+    model, x, y = Model(), torch.randint(5000, (batch, words)), torch.randint(2, (batch,))
+    return training_step(model, nn.CrossEntropyLoss(), torch.optim.Adam(model.parameters(), 1e-4), x, y)
+
+
 def autoencoder(torch: Any, hidden: int, latent: int, batch: int) -> Step:
     nn, pixels = torch.nn, torch.rand(batch, 784)
     widths = (784, hidden, latent, hidden, 784)
@@ -147,12 +165,14 @@ MODELS = [
     workload("MNIST CNN, 24 and 40 channels, batch 100", mnist_cnn, first=24, second=40, batch=100),
     workload("ResNet-14, 16 to 64 channels, 32x32, batch 64", resnet, width=16, blocks=2, side=32, batch=64),
     workload("ResNet-8, 24 to 96 channels, 28x28, batch 50", resnet, width=24, blocks=1, side=28, batch=50),
+    workload("ResNet-14, 128 to 512 channels, 8x8, batch 32", resnet, width=128, blocks=2, side=8, batch=32),
     workload("Separable, 32 to 256 channels, batch 64", separable, widths=(32, 64, 128, 128, 256), side=32, batch=64),
     workload("Separable, 24 to 96 channels, batch 40", separable, widths=(24, 48, 72, 96), side=28, batch=40),
     workload("DCGAN generator, width 64, batch 64", dcgan_generator, width=64, colours=3, batch=64),
     workload("DCGAN generator, width 24, batch 100", dcgan_generator, width=24, colours=1, batch=100),
     workload("Small CNN, 12 and 20 channels, batch 64", small_cnn, first=12, second=20, kernel=5, batch=64),
     workload("Small CNN, 8 and 16 channels, batch 100", small_cnn, first=8, second=16, kernel=3, batch=100),
+    workload("Text CNN, 100 filters, 100 wide, batch 50", text_cnn, width=100, filters=100, words=40, batch=50),
     workload("Autoencoder 784-400-20, batch 128", autoencoder, hidden=400, latent=20, batch=128),
     workload("Autoencoder 784-256-32, batch 100", autoencoder, hidden=256, latent=32, batch=100),
     workload("GPT, 4 layers of 128, 64 tokens, batch 12", gpt, layers=4, width=128, tokens=64, batch=12, dropout=0.0),

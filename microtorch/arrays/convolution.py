@@ -187,7 +187,10 @@ def _pieces(input: Array, channels: int, down: Reading, across: Reading, line: i
     else:  # where a product copies its operands
         room = max(_AT_ONCE_ON_GPU // (for_a_result * max(len(down.taps), 1)), 1)
         images = max(min(room // width, batch), 1)
-    counts = -(-batch // images), -(-height * images * width // room), -(-width // room)
+    # A piece also copies the rows that a tall kernel reads below it, so it should be taller still.
+    widest = room if len(down.taps) <= 8 else max(room // (2 * len(down.taps)), min(room, _LINE // 4))
+    parts = -(-width // widest)
+    counts = -(-batch // images), -(-height * images * -(-width // parts) // room), parts
     counts = (counts[0] + counts[0] % 2 * (counts[0] > 1), *counts[1:])
     return list(itertools.starmap(_Piece, itertools.product(*map(threads.spans, (batch, height, width), counts))))
 

@@ -213,7 +213,7 @@ def arithmetic_in_place(function: Callable[..., Tensor], ufunc: np.ufunc) -> Cal
             value = other._array
             fits = type(value) is ndarray and value.dtype is array.dtype and value.shape == array.shape
         else:
-            fits = type(value) is float
+            fits = type(value) is float or (type(value) is int and abs(value) < 2**63)
         if (
             not (fits and type(array) is ndarray and array.dtype in dtypes.PLAIN_FLOATS and array.flags.carray)
             or pending.readers

@@ -156,6 +156,8 @@ def count_nonzero(input: Tensor, dim: Dims = None) -> Tensor:
 
 @op(input=lambda grad, dim: flip(_cumsum(flip(grad, (dim,)), dim), (dim,)))
 def _cumsum(input: Array, dim: int) -> Array:
+    if _has_large_slices(input, dim):
+        return _slice_by_slice(np.add, input, dim)
     return _narrowed(
         input.cumsum(axis=dim, dtype=_widest(input)) if input.ndim else input.astype(_widest(input)), input
     )
@@ -186,6 +188,8 @@ def _cumprod_gradient(grad: Array, input: Array, dim: int, out: Array) -> Array:
 @in_float32
 @op(input=_cumprod_gradient)
 def _cumprod(input: Array, dim: int) -> Array:
+    if _has_large_slices(input, dim):
+        return _slice_by_slice(np.multiply, input, dim)
     return _narrowed(input.cumprod(axis=dim, dtype=_widest(input)), input)
 
 
@@ -304,6 +308,22 @@ def _converted(input: Tensor, dtype: dtypes.dtype | None) -> Tensor:
 def _refuse_bool_result(name: str, dtype: dtypes.dtype | None) -> None:
     if dtype is dtypes.boolean:
         raise NotImplementedError(f"{name} cannot give bools: leave out dtype")
+
+
+def _has_large_slices(input: Array, dim: int) -> bool:
+    """Then a loop over the slices beats NumPy, which runs along `dim` for one element at a time."""
+    if type(input) is not np.ndarray or input.size < 4096 or input.size < 1024 * input.shape[dim]:
+        return False
+    return input.shape[dim] <= 8 or input.strides[dim] >= 32 * input.itemsize
+
+
+def _slice_by_slice(combine: np.ufunc, input: Array, dim: int) -> Array:
+    result = np.empty(input.shape, input.dtype if input.dtype.kind == "f" else np.int64)
+    sources, targets = input.swapaxes(0, dim), result.swapaxes(0, dim)
+    targets[0] = total = sources[0].astype(_widest(input))
+    for source, target in zip(sources[1:], targets[1:]):
+        target[...] = combine(total, source, total)
+    return result
 
 
 def _widest(input: Array) -> type:

@@ -25,7 +25,7 @@ from microtorch.tensors import creation, interchange, printing, storage
 
 _OPERANDS = (TensorBase, float, int, np.generic)
 _add_to, _subtract_from = arithmetic_in_place(ops.add, np.add), arithmetic_in_place(ops.sub, np.subtract)
-_multiply_by = arithmetic_in_place(ops.mul, np.multiply)
+_multiply_by, _divide_by = arithmetic_in_place(ops.mul, np.multiply), arithmetic_in_place(ops.div, np.divide)
 
 
 def _binary_op(function: Any) -> Op | None:
@@ -253,7 +253,7 @@ class Tensor(TensorBase):
     __pow__, __rpow__, __ipow__ = _operator(ops.pow), _reflected(ops.pow), _operator(in_place(ops.pow))
     __truediv__, __rtruediv__ = _operator(ops.true_divide), _reflected(arithmetic.rdiv)
     __floordiv__, __rfloordiv__ = _operator(ops.floor_divide), _reflected(ops.floor_divide)
-    __itruediv__, __ifloordiv__ = _operator(in_place(ops.true_divide)), _operator(in_place(ops.floor_divide))
+    __itruediv__, __ifloordiv__ = _operator(_divide_by), _operator(in_place(ops.floor_divide))
     __mod__, __rmod__, __imod__ = (
         _operator(ops.remainder),
         _reflected(ops.remainder),
@@ -413,7 +413,7 @@ class Tensor(TensorBase):
     # In place
 
     add_, sub_ = factor_first(_add_to, "alpha", 1), factor_first(_subtract_from, "alpha", 1)
-    mul_, div_, lerp_ = _multiply_by, in_place(ops.div), in_place(ops.lerp)
+    mul_, div_, lerp_ = _multiply_by, _divide_by, in_place(ops.lerp)
     pow_, neg_, abs_, sqrt_ = in_place(ops.pow), in_place(ops.neg), in_place(ops.abs), in_place(ops.sqrt)
     exp_, log_, sign_ = in_place(ops.exp), in_place(ops.log), in_place(ops.sign)
     relu_, sigmoid_, tanh_ = in_place(ops.relu), in_place(ops.sigmoid), in_place(ops.tanh)

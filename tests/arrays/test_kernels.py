@@ -7,6 +7,7 @@ import sys
 import numpy as np
 import pytest
 
+import microtorch
 from microtorch.arrays import kernels
 
 
@@ -24,6 +25,16 @@ def test_a_transposed_copy(shape):
     result = kernels.transposed(array)
     assert result.flags.c_contiguous
     np.testing.assert_array_equal(result, array.swapaxes(-1, -2), strict=True)
+
+
+@pytest.mark.parametrize("shape, dim", [((2000, 3), 1), ((50, 1100), 0), ((40, 20, 32), 1), ((1, 5000), 0)])
+@pytest.mark.parametrize("dtype", ["float32", "float64", "int8", "bool"])
+@pytest.mark.parametrize("name", ["cumsum", "cumprod"])
+def test_running_totals_of_large_slices(name, dtype, shape, dim):
+    array = np.random.default_rng(0).uniform(0.5, 1.5, shape).astype(dtype)
+    is_float = array.dtype.kind == "f"
+    want = getattr(array, name)(dim, "float64" if is_float else "int64").astype(dtype if is_float else "int64")
+    np.testing.assert_array_equal(getattr(microtorch.tensor(array), name)(dim).numpy(), want, strict=True)
 
 
 RESIDENT = """

@@ -122,7 +122,9 @@ def avg_pool2d(
     if not divisor_override and not any(map(np.ptp, lengths)):
         divisor_override = int(lengths[0][0] * lengths[1][0])
     divisor = divisor_override or outer(*(tensor(one, dtype=input.dtype, device=input.device) for one in lengths))
-    return laid_out_like(input, divide(sums.reshape(*input.shape[:-2], *layout.counts), divisor))
+    sums = not_a_view(sums.reshape(*input.shape[:-2], *layout.counts))
+    is_spare = sums.is_floating_point() and not sums.requires_grad
+    return laid_out_like(input, sums.div_(divisor) if is_spare else divide(sums, divisor))
 
 
 def _tile_sums(input: Tensor, counts: Sequence[int]) -> Tensor:
