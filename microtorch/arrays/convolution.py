@@ -3,6 +3,7 @@
 A few images at a time are copied into strips of [row, tap across, channel, image and column]: once for each position
 that the kernel has across a row. The strips of the rows that a window covers then lie together, and are the matrix that
 the filters multiply to give one row of results. Neighbouring matrices overlap, so nothing is copied for the taps down.
+Layers whose shapes leave those rows too short go another way: see `FewWindows` and `im2col.py`.
 """
 
 from __future__ import annotations
@@ -15,7 +16,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from microtorch.arrays import Array, Shape, devices, kernels, memory, products, sums, threads
+from microtorch.arrays import Array, Shape, devices, im2col, kernels, memory, products, sums, threads
 from microtorch.arrays.windows import ONE_CELL, FewWindows, Reading, Windows, as_slice, few_windows, inside
 
 _AT_ONCE, _AT_ONCE_ON_GPU = 2**20, 2**26  # elements of strips and results
@@ -35,17 +36,15 @@ def correlate(input: Array, weight: Array, bias: Array, windows: Windows, transp
     shape = (len(input), channels, *(windows.space if transposed else windows.counts))
     if not input.size:
         return devices.library_of(input).zeros(shape, input.dtype)
-    if _is_one_window(windows) or _is_pointwise(input, weight.size, windows):
-        matrix = weight.reshape(len(weight), -1).T if transposed else weight.reshape(len(weight), -1)
-        if _is_one_window(windows):
-            result = products.matmul(input.reshape(len(input), -1), matrix.T).reshape(shape)
-        else:
-            result = products.matmul(matrix, input.reshape(*input.shape[:2], -1)).reshape(shape)
-        if bias is not None:
-            result += bias.reshape(-1, *[1] * len(windows.space))
-        return result
+    matrix = weight.reshape(len(weight), -1).T if transposed else weight.reshape(len(weight), -1)
+    if _is_one_window(windows):
+        return _biased(products.matmul(input.reshape(len(input), -1), matrix.T).reshape(shape), bias)
+    if _is_pointwise(input, weight.size, windows):
+        return _biased(products.matmul(matrix, input.reshape(*input.shape[:2], -1)).reshape(shape), bias)
     if few := few_windows(windows):
-        return _correlate_by_window(input, weight, bias, few, transposed, shape)
+        return _biased(_correlate_by_window(input, weight, few, transposed, shape), bias)
+    if im2col.suits(len(input), len(weight), windows):
+        return _biased((im2col.correlate_transposed if transposed else im2col.correlate)(input, weight, windows), bias)
     flat = _two_dimensional(windows)
     input = input.reshape(*input.shape[:2], *(flat.counts if transposed else flat.space))
     weight = weight.reshape(flat.groups, -1, weight.shape[1], *flat.kernel)
@@ -65,16 +64,22 @@ def correlate_weight(input: Array, output: Array, windows: Windows) -> Array:
         return sums.total(products.matmul(output, input.swapaxes(1, 2)), (0,)).reshape(shape)
     if few := few_windows(windows):
         return _correlate_weight_by_window(input, output, few, shape)
+    if im2col.suits(len(input), shape[0], windows):
+        return im2col.correlate_weight(input, output, windows).reshape(shape)
     flat = _two_dimensional(windows)
     input, output = input.reshape(*input.shape[:2], *flat.space), output.reshape(*output.shape[:2], *flat.counts)
     routine = input.library.correlate_weight if isinstance(input, devices.Proxy) else correlate_weight_in_pieces
     return routine(input, output, flat).reshape(shape)
 
 
-def _correlate_by_window(
-    input: Array, weight: Array, bias: Array, few: FewWindows, transposed: bool, shape: Shape
-) -> Array:
-    result = kernels.full(input, shape, 0 if bias is None else bias.reshape(-1, *[1] * (len(shape) - 2)))
+def _biased(result: Array, bias: Array) -> Array:
+    if bias is not None:
+        result += bias.reshape(-1, *[1] * (result.ndim - 2))
+    return result
+
+
+def _correlate_by_window(input: Array, weight: Array, few: FewWindows, transposed: bool, shape: Shape) -> Array:
+    result = kernels.full(input, shape, 0)
     for position, (cells, taps) in enumerate(few.reads):
         source, target = (slice(position, position + 1), cells)[:: 1 if transposed else -1]
         part = correlate(few.as_channels(input, source), few.as_channels(weight, taps), None, few.rest, transposed)

@@ -102,7 +102,8 @@ def few_windows(windows: Windows) -> FewWindows | None:
         fields: Any = windows[:6]
         size, kernel, stride, dilation, before, _ = (field[axis] for field in fields)
         span, starts = dilation * (kernel - 1) + 1, range(-before, windows.counts[axis] * stride - before, stride)
-        if span < 4 * (starts[-1] - starts[0] + 1) and not size == len(starts) == 1 < kernel:
+        is_one_cell = size == len(starts) == 1 < kernel  # which all taps but one miss
+        if span < 4 * (starts[-1] - starts[0] + 1) and not is_one_cell:
             continue
         reads = [inside(range(start, start + span, dilation), size) for start in starts]
         if all(taps.start < taps.stop for _, taps in reads):

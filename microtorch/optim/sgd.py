@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any, ClassVar
 
-from microtorch.arrays import Array, kernels
+from microtorch.arrays import Array, pieces
+from microtorch.arrays.kernels import full, number_for
 from microtorch.engine.tensor import wrap
 from microtorch.engine.versions import stamp
 from microtorch.extensions.inplace import edit
@@ -73,27 +75,37 @@ class SGD(Optimizer):
         for param in group["params"]:
             if param._grad is None:
                 continue
-            values = stamp(param._array)
-            direction = param._grad._array if is_plain else self._mt_direction(param, group)
-            change = kernels.number_for(values, lr) * direction
-            if values.size == 1:  # NumPy is slow to change one element in place
-                values[...] = values - change
+            values, grad = stamp(param._array), param._grad._array
+            if not is_plain:
+                self._mt_update_in_general(param, lr, group)
+            elif values.size == 1:  # NumPy is slow to change one element in place
+                values[...] = values - number_for(values, lr) * grad
             else:
-                values -= change
+                values -= number_for(values, lr) * grad
 
-    def _mt_direction(self, param: Tensor, group: Group) -> Array:
-        values, momentum = param._array, plain(group["momentum"])
-        grad = -param._grad._array if group["maximize"] else param._grad._array
-        if group["weight_decay"]:
-            grad = grad + float(group["weight_decay"]) * values
-        if not momentum:
-            return grad
-        state = self.state[param]
-        if state.get("momentum_buffer") is None:
-            state["momentum_buffer"] = wrap(kernels.full(values, values.shape, grad))
-            velocity = state["momentum_buffer"]._array
-        else:
+    def _mt_update_in_general(self, param: Tensor, lr: float, group: Group) -> None:
+        values, grad, momentum = param._array, param._grad._array, plain(group["momentum"])
+        velocity, dampening = None, group["dampening"]
+        if momentum:
+            state = self.state[param]
+            if state.get("momentum_buffer") is None:  # it starts as the first gradient, undamped
+                state["momentum_buffer"], dampening = wrap(full(values, values.shape, 0)), 0
             velocity = edit(state["momentum_buffer"])
-            velocity *= kernels.number_for(velocity, momentum)
-            velocity += (1 - float(group["dampening"])) * grad if group["dampening"] else grad
-        return grad + momentum * velocity if group["nesterov"] else velocity
+        if values.size < pieces.PIECE:
+            _descend(group, lr, momentum, dampening, values, grad, velocity)
+        else:
+            arrays = [one for one in (values, grad, velocity) if one is not None]
+            pieces.change(functools.partial(_descend, group, lr, momentum, dampening), *arrays)
+
+
+def _descend(
+    group: Group, lr: float, momentum: float, dampening: float, values: Array, grad: Array, velocity: Array = None
+) -> None:
+    grad = -grad if group["maximize"] else grad
+    if group["weight_decay"]:
+        grad = grad + float(group["weight_decay"]) * values
+    if velocity is not None:
+        velocity *= number_for(velocity, momentum)
+        velocity += (1 - float(dampening)) * grad if dampening else grad
+        grad = grad + momentum * velocity if group["nesterov"] else velocity
+    values -= number_for(values, lr) * grad

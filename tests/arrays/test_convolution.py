@@ -7,7 +7,7 @@ from both import assert_same, outcome
 from geometries import convolution_and_gradients, geometry, nearly_spanned
 
 import microtorch
-from microtorch.arrays import convolution
+from microtorch.arrays import convolution, im2col
 
 
 @pytest.mark.parametrize("seed", range(120))
@@ -26,6 +26,16 @@ def test_a_kernel_that_nearly_spans_an_axis(seed, device, torch):
     want = outcome(torch, lambda: convolution_and_gradients(torch, nearly_spanned(seed)))
     assert isinstance(want, list)
     assert_same(got, want, rtol=1e-9, atol=1e-9)
+
+
+@pytest.mark.parametrize("seed", range(80))
+def test_any_geometry_as_columns(seed, device, torch, monkeypatch):
+    monkeypatch.setattr(im2col, "_FEWEST_FILTERS", 1)
+    monkeypatch.setattr(im2col, "_WINDOWS_A_FILTER", 10**6)
+    got = outcome(microtorch, lambda: convolution_and_gradients(microtorch, geometry(seed), device))
+    want = outcome(torch, lambda: convolution_and_gradients(torch, geometry(seed)))
+    assert isinstance(want, list)
+    assert_same(got, want, rtol=1e-9, atol=1e-10)
 
 
 @pytest.mark.parametrize("width", [100, 103])

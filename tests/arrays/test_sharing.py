@@ -40,13 +40,15 @@ def test_ops_in_pieces(expression, torch, many_threads):
     assert_same(got, want, rtol=1e-9, atol=1e-10)
 
 
-@pytest.mark.parametrize("name", ["Adam", "AdamW", "RMSprop", "Adadelta"])
+@pytest.mark.parametrize("name", ["Adam", "AdamW", "RMSprop", "Adadelta", "SGD"])
 def test_updates_in_pieces(name, torch, many_threads, monkeypatch):
     monkeypatch.setattr("microtorch.optim.packing._LARGEST_PACKED", 0)
 
     def train(library):
         params = [library.randn(30, 7, requires_grad=True), library.randn(7, 30).T.requires_grad_()]
-        optimizer = getattr(library.optim, name)(params, 0.1, weight_decay=0.1)
+        optimizer = getattr(library.optim, name)(
+            params, 0.1, weight_decay=0.1, **{"momentum": 0.5} if name == "SGD" else {}
+        )
         for _ in range(3):
             optimizer.zero_grad()
             (params[0] * params[1]).square().sum().backward()

@@ -1,6 +1,7 @@
 """The direct kernel against the NumPy routine, for each kind of processor and on one thread or several."""
 
 import random
+from types import SimpleNamespace
 
 import pytest
 from compiling import both_ways
@@ -24,6 +25,12 @@ def test_any_geometry_at_each_width(processor, seed, monkeypatch, many_threads):
 @pytest.mark.parametrize("seed", range(4))
 def test_a_kernel_that_nearly_spans_an_axis(seed):
     check_compiled(nearly_spanned(seed), torch.float64)
+
+
+@pytest.mark.parametrize("name, stride", [("conv2d", 1), ("conv2d", 2), ("conv_transpose2d", 2)])
+def test_small_images_with_many_filters(name, stride):
+    shapes, settings = [(3, 64, 2, 3), (64, 64, 3, 2), (64,)], {"stride": stride, "padding": 1}
+    check_compiled(SimpleNamespace(name=name, shapes=shapes, settings=settings), torch.float64)
 
 
 def check_compiled(case, dtype):
