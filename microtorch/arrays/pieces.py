@@ -14,9 +14,9 @@ PIECE = 2**18  # elements, at most. With far fewer, threads spend their time tak
 _LONG = 2**21
 
 
-def are_worth_it(array: Array) -> bool:
+def are_worth_it(array: Array, is_costly: bool = False) -> bool:
     """Whether `array` is a NumPy array in row-major order, and large: very, if BLAS's threads may be spinning."""
-    least = PIECE if threads.cores.run_products else _LONG
+    least = PIECE if is_costly or threads.cores.run_products else _LONG
     return type(array) is ndarray and array.size >= least and array.flags.c_contiguous
 
 
@@ -24,15 +24,16 @@ def _count(size: int) -> int:
     return -(-size // (2 * PIECE)) * 2
 
 
-def apply(function: Callable[..., Any], whole: Shape, *args: Any) -> Any:
+def apply(function: Callable[..., Any], whole: Shape, *args: Any, is_costly: bool = False) -> Any:
     """`function(*args)`, which mixes elements only along the dimensions `whole` of its first argument.
 
     The other arrays broadcast against that one. So do its result, or the arrays or Nones in a tuple of results.
+    A function that `is_costly`, with many temporaries, is cut up sooner and smaller.
     """
     first = args[0]
-    if not are_worth_it(first) or len(whole) == first.ndim:
+    if not are_worth_it(first, is_costly) or len(whole) == first.ndim:
         return function(*args)
-    count = _count(first.size)
+    count = _count(first.size * (4 if is_costly else 1))
     axis = max((dim for dim in range(first.ndim) if dim not in whole), key=lambda dim: min(first.shape[dim], count))
     back, length, results = axis - first.ndim, first.shape[axis], dict[Any, Any]()
 

@@ -21,7 +21,7 @@ def erf(x: Array) -> Array:
     if type(x) is not np.ndarray and not devices.on_host(x):
         return importlib.import_module("cupyx.scipy.special").erf(x).astype(x.dtype, copy=False)
     if x.dtype == np.float64 and type(x) is np.ndarray and x.size > 1024:
-        return pieces.apply(_from_table, (), x)
+        return pieces.apply(_from_table, (), x, is_costly=True)
     if x.dtype == np.float64:
         values = devices.to_host(x)
         exact = np.fromiter(map(math.erf, values.ravel().tolist()), np.float64, values.size)
