@@ -5,7 +5,7 @@ from __future__ import annotations
 import ctypes
 import functools
 import os
-import platform
+import sys
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -98,7 +98,7 @@ def keep_freed_memory() -> None:
 def keep_more_freed_memory() -> None:
     """Raise that limit to 512 MB, for a convolutional network's activations, unless the user has tuned glibc."""
     is_tuned = any(name.startswith(("MALLOC_TRIM", "MALLOC_MMAP", "GLIBC_TUNABLES")) for name in os.environ)
-    if platform.libc_ver()[0] == "glibc" and not is_tuned:
-        trim_threshold, mmap_threshold, mallopt = -1, -3, ctypes.CDLL(None).mallopt
+    if sys.platform == "linux" and not is_tuned and hasattr(libc := ctypes.CDLL(None), "gnu_get_libc_version"):
+        trim_threshold, mmap_threshold, mallopt = -1, -3, libc.mallopt
         if mallopt(mmap_threshold, 32 * 2**20):  # setting either stops glibc from adapting the other
             mallopt(trim_threshold, 512 * 2**20)
