@@ -36,10 +36,10 @@ def correlate(input: Array, weight: Array, bias: Array, windows: Windows, transp
     shape = (len(input), channels, *(windows.space if transposed else windows.counts))
     if not input.size:
         return devices.library_of(input).zeros(shape, input.dtype)
-    matrix = weight.reshape(len(weight), -1).T if transposed else weight.reshape(len(weight), -1)
-    if _is_one_window(windows):
-        return _biased(products.matmul(input.reshape(len(input), -1), matrix.T).reshape(shape), bias)
-    if _is_pointwise(input, weight.size, windows):
+    if _is_one_window(windows) or _is_pointwise(input, weight.size, windows):
+        matrix = weight.reshape(len(weight), -1).T if transposed else weight.reshape(len(weight), -1)
+        if _is_one_window(windows):
+            return _biased(products.matmul(input.reshape(len(input), -1), matrix.T).reshape(shape), bias)
         return _biased(products.matmul(matrix, input.reshape(*input.shape[:2], -1)).reshape(shape), bias)
     if few := few_windows(windows):
         return _biased(_correlate_by_window(input, weight, few, transposed, shape), bias)
@@ -81,7 +81,8 @@ def _biased(result: Array, bias: Array) -> Array:
 def _correlate_by_window(input: Array, weight: Array, few: FewWindows, transposed: bool, shape: Shape) -> Array:
     result = kernels.full(input, shape, 0)
     for position, (cells, taps) in enumerate(few.reads):
-        source, target = (slice(position, position + 1), cells)[:: 1 if transposed else -1]
+        window = slice(position, position + 1)
+        source, target = (window, cells) if transposed else (cells, window)
         part = correlate(few.as_channels(input, source), few.as_channels(weight, taps), None, few.rest, transposed)
         few.add_to(result, target, part)
     return result

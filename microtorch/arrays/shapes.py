@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import math
 import operator
 from collections.abc import Sequence
@@ -62,14 +61,11 @@ def axis(dim: int, ndim: int) -> int:
 def axes(dims: Dims, ndim: int) -> Shape:
     """The sorted dimensions that a reduction removes. None, or an empty list, means all of them."""
     if dims is None:
-        return _every_axis(ndim)
+        return tuple(range(ndim))
     chosen = sorted(axis(dim, ndim) for dim in dims) if isinstance(dims, (tuple, list)) else [axis(dims, ndim)]  # type: ignore[arg-type]
     if len(chosen) > 1 and len(set(chosen)) < len(chosen):
         raise RuntimeError(f"a dimension appears more than once in {dims}")
     return tuple(chosen) if chosen and ndim else tuple(range(ndim))
-
-
-_every_axis = functools.cache(lambda ndim: tuple(range(ndim)))
 
 
 def kept(shape: Shape, reduced: Shape) -> Shape:

@@ -218,7 +218,7 @@ def arithmetic_in_place(function: Callable[..., Tensor], ufunc: np.ufunc) -> Cal
             not (fits and type(array) is ndarray and array.dtype in dtypes.PLAIN_FLOATS and array.flags.carray)
             or pending.readers
             or len(kwargs) > (type(alpha) is float)
-            or (this_thread.recording and (self._current_node() or (other is not value and other._current_node())))
+            or (this_thread.recording and _any_requires_grad(self, other))
         ):
             return in_general(self, other, **kwargs)
         if alpha is not None:

@@ -34,7 +34,7 @@ class ViewOp(Op):
         for source, array, parent in zip(args, values, parents):
             if isinstance(source, TensorBase) and (out.base is array or memory.shared(out, array)):
                 if parent is None or this_thread.recording:
-                    result._base = source if source._base is None else base_of(source)
+                    result._base = base_of(source)
                 else:
                     # As in PyTorch, it requires a gradient but passes none on, so a recorded write to it is refused.
                     result.requires_grad = True

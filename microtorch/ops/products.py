@@ -20,10 +20,10 @@ __all__ = ["matmul", "mm", "bmm", "mv", "dot", "outer", "addmm", "baddbmm"]
 
 
 def _left_gradient(grad: Array, other: Array, input_shape: Shape) -> Array:
-    if other.ndim == 2:
-        return product(grad if len(input_shape) > 1 else grad[None], other.T)
     if other.ndim == 1:
         return grad[..., None] * other
+    if other.ndim == 2:
+        return product(grad if len(input_shape) > 1 else grad[None], other.T)
     return _summed_product(grad if len(input_shape) > 1 else grad[..., None, :], transpose(other, -1, -2), input_shape)
 
 

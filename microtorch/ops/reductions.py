@@ -58,9 +58,8 @@ def sum(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: dtypes
     >>> x.sum(), x.sum(dim=0)
     (tensor(10), tensor([4, 6]))
     """
-    if dtype is not None:
-        return sum(input.to(dtype), dim, keepdim).to(dtype)
-    return sum_over(input, shapes.axes(dim, input.ndim), keepdim)
+    total = sum_over(_converted(input, dtype), shapes.axes(dim, input.ndim), keepdim)
+    return _converted(total, dtype)
 
 
 def _mean_gradient(grad: Array, axes: Shape, input_shape: Shape) -> Array:

@@ -10,7 +10,7 @@ import numpy as np
 from microtorch.arrays import Array, pieces
 from microtorch.arrays.kernels import number_for
 from microtorch.extensions.inplace import edit
-from microtorch.optim.optimizer import Group, Optimizer, Params, fill_in, plain, require_nonnegative
+from microtorch.optim.optimizer import Group, Optimizer, Params, fill_in, python_number, require_nonnegative
 from microtorch.optim.packing import Pack, packs_of
 from microtorch.tensors import Tensor
 from microtorch.tensors.creation import full_like, tensor
@@ -57,7 +57,7 @@ class _Adaptive(Optimizer):
                 grad = grad + decay * values
             change = self._mt_change(grad, dict(zip(pack.vectors, averages)), step, group)
             if decay and decoupled:
-                change += plain(group["lr"]) * decay * values
+                change += python_number(group["lr"]) * decay * values
             return change
 
         def update(values: Array, *others: Array) -> None:
@@ -150,7 +150,7 @@ class Adam(_Adaptive):
         return ["exp_avg", "exp_avg_sq", "max_exp_avg_sq"] if group["amsgrad"] else ["exp_avg", "exp_avg_sq"]
 
     def _mt_change(self, grad: Array, averages: dict[str, Array], step: float, group: Group) -> Array:
-        beta1, beta2 = map(plain, group["betas"])
+        beta1, beta2 = map(python_number, group["betas"])
         mean = _blend(averages["exp_avg"], grad, beta1)
         mean_square = _blend(averages["exp_avg_sq"], grad * grad, beta2)
         if group["amsgrad"]:
@@ -160,7 +160,7 @@ class Adam(_Adaptive):
         spread = np.sqrt(mean_square)
         spread += float(group["eps"]) * root
         change = mean / spread
-        change *= plain(group["lr"]) * root / (1 - beta1**step)
+        change *= python_number(group["lr"]) * root / (1 - beta1**step)
         return change
 
 
@@ -239,10 +239,10 @@ class RMSprop(_Adaptive):
         direction = grad / (np.sqrt(spread) + float(group["eps"]))
         if group["momentum"]:
             velocity = averages["momentum_buffer"]
-            velocity *= plain(group["momentum"])
+            velocity *= python_number(group["momentum"])
             velocity += direction
             direction = velocity
-        return plain(group["lr"]) * direction
+        return python_number(group["lr"]) * direction
 
 
 class Adadelta(_Adaptive):
@@ -274,7 +274,7 @@ class Adadelta(_Adaptive):
         mean_square = _blend(averages["square_avg"], grad * grad, rho)
         delta = np.sqrt(averages["acc_delta"] + eps) / np.sqrt(mean_square + eps) * grad
         _blend(averages["acc_delta"], delta * delta, rho)
-        return plain(group["lr"]) * delta
+        return python_number(group["lr"]) * delta
 
 
 class Adagrad(_Adaptive):
@@ -311,5 +311,5 @@ class Adagrad(_Adaptive):
     def _mt_change(self, grad: Array, averages: dict[str, Array], step: float, group: Group) -> Array:
         total = averages["sum"]
         total += grad * grad
-        rate = plain(group["lr"]) / (1 + (step - 1) * float(group["lr_decay"]))
+        rate = python_number(group["lr"]) / (1 + (step - 1) * float(group["lr_decay"]))
         return rate * (grad / (np.sqrt(total) + float(group["eps"])))

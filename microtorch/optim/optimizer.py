@@ -200,7 +200,7 @@ def update(optimizer: Optimizer) -> None:
         array_mode().run(optimizer._mt_update, group)
 
 
-def plain(setting: Any) -> float:
+def python_number(setting: Any) -> float:
     """A setting as a Python number, which never widens a dtype, even if it was given as a tensor or by NumPy."""
     return setting if type(setting) is float or not hasattr(setting, "item") else setting.item()
 

@@ -10,7 +10,7 @@ from microtorch.arrays.kernels import full, number_for
 from microtorch.engine.tensor import wrap
 from microtorch.engine.versions import stamp
 from microtorch.extensions.inplace import edit
-from microtorch.optim.optimizer import Group, Optimizer, Params, fill_in, plain, require_nonnegative
+from microtorch.optim.optimizer import Group, Optimizer, Params, fill_in, python_number, require_nonnegative
 from microtorch.tensors import Tensor
 
 
@@ -71,7 +71,7 @@ class SGD(Optimizer):
         self._mt_update(group)
 
     def _mt_update(self, group: Group) -> None:
-        lr, is_plain = plain(group["lr"]), not (group["momentum"] or group["weight_decay"] or group["maximize"])
+        lr, is_plain = python_number(group["lr"]), not (group["momentum"] or group["weight_decay"] or group["maximize"])
         for param in group["params"]:
             if param._grad is None:
                 continue
@@ -84,7 +84,7 @@ class SGD(Optimizer):
                 values -= number_for(values, lr) * grad
 
     def _mt_update_in_general(self, param: Tensor, lr: float, group: Group) -> None:
-        values, grad, momentum = param._array, param._grad._array, plain(group["momentum"])
+        values, grad, momentum = param._array, param._grad._array, python_number(group["momentum"])
         velocity, dampening = None, group["dampening"]
         if momentum:
             state = self.state[param]

@@ -13,7 +13,7 @@ from microtorch.compiler.program.tracers import Number, Tracer
 from microtorch.engine.tensor import wrap
 from microtorch.extensions import differentiate
 from microtorch.extensions.passes import FullPass
-from microtorch.optim.optimizer import Group, plain
+from microtorch.optim.optimizer import Group, python_number
 from microtorch.tensors import Tensor
 
 REAL = frozenset({int, float, np.float64})
@@ -55,7 +55,7 @@ def arguments_for(optimizer: Any) -> list[Any] | None:
         numbers = group["betas"] if live == "betas" else (group.get("momentum", 0), 0)
         if lots is None or len(numbers) != 2 or not _PLAIN.issuperset(map(type, [*settings, *numbers])):
             return None
-        rates += plain(group["lr"]), *numbers
+        rates += python_number(group["lr"]), *numbers
         for params, state in lots:
             layout.append((position, live, names, settings, len(params), len(state)))
             tensors += params
