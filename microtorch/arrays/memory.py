@@ -48,7 +48,10 @@ def address(array: Array) -> int:
 
 def same_start(array: Array, other: Array) -> bool:
     """Whether two arrays begin at one address. That is quick to see if `other` is `disowned(array)`."""
-    return (type(other.base) is memoryview and other.base.obj is array) or address(array) == address(other)
+    if type(other.base) is memoryview and other.base.obj is array:
+        return True
+    is_elsewhere = type(array) is np.ndarray and array.size and not np.may_share_memory(array, other)  # quicker to ask
+    return not is_elsewhere and address(array) == address(other)
 
 
 def restrided(array: Array, shape: Shape, strides: Shape) -> Array:

@@ -14,6 +14,11 @@ F = TypeVar("F", bound=Callable[..., Any])
 resting: set[Any] = set()  # interceptors that have stood down for a number of backward passes; each has `rest()`
 
 
+def made(tensor: Any) -> Any:
+    """An interceptor hears of each tensor that a factory makes, and may give an equal one in its place."""
+    return tensor
+
+
 def event(function: F) -> F:
     """Mark a function whose result and writes depend only on its arguments, the gradient mode and random draws."""
 

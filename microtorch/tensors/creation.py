@@ -13,8 +13,9 @@ import numpy as np
 from microtorch.arrays import Array, devices, dtypes, errors, foreign, kernels, pending, shapes
 from microtorch.arrays.array_mode import array_mode
 from microtorch.arrays.devices import DeviceLike
+from microtorch.engine.graph import this_thread
 from microtorch.engine.tensor import TensorBase, wrap
-from microtorch.extensions.events import event
+from microtorch.extensions.events import event, made
 
 if TYPE_CHECKING:
     from microtorch.tensors import Tensor
@@ -36,6 +37,8 @@ def leaf(array: Array, device: DeviceLike, requires_grad: bool) -> Tensor:
     result = wrap(array if is_in_place else devices.move(array, devices.library(device)))
     if requires_grad:
         result.requires_grad = True
+    elif (interceptor := this_thread.interceptor) is not None:
+        return interceptor(made, (result,))
     return result
 
 

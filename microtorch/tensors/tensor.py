@@ -84,6 +84,8 @@ class Tensor(TensorBase):
 
     def __new__(cls, *data_or_sizes: Any, device: devices.DeviceLike = None) -> Self:
         source = tensor_types.from_data_or_sizes(data_or_sizes, None, device)
+        if cls is Tensor and not any(map(creation.is_tensor, data_or_sizes)):
+            return source  # type: ignore[return-value]
         return wrap(source._array, source._node, cls)
 
     def __init_subclass__(cls, **kwargs: Any) -> None:

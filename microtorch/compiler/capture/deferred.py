@@ -73,7 +73,11 @@ class Deferred(Tensor):
     def device(self) -> devices.device:
         return devices.CPU
 
-    requires_grad = property(lambda self: self._mt_slot.requires_grad, Tensor.requires_grad_)
+    def _mt_requires_grad(self) -> builtins.bool:
+        slot = self._mt_slot
+        return slot.requires_grad or slot.session.has_filled(self)
+
+    requires_grad = property(_mt_requires_grad, Tensor.requires_grad_)
 
     def size(self, dim: builtins.int | None = None) -> Any:
         shape = self._mt_slot.shape

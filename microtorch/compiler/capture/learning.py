@@ -17,6 +17,7 @@ from microtorch.compiler.program.steps import Refusal
 from microtorch.engine import versions
 from microtorch.engine.graph import Node, tick
 from microtorch.extensions import differentiate
+from microtorch.extensions.views import base_of
 from microtorch.ops.filling import data_of
 from microtorch.tensors import Tensor
 
@@ -61,6 +62,8 @@ def observe(session: Session, key: Any, args: Sequence[Any], kwargs: Any) -> tup
 def _learn(session: Session, event: Event, result: Any, started: int, operands: list[Any]) -> None:
     inputs = session.inputs
     slots: dict[int, Slot] = {}
+    deferred = [one for one in operands if type(one) is Deferred]
+    families = {id(base_of(one)): one._mt_slot.family for one in deferred}
 
     def described(value: Any) -> Any:
         if isinstance(value, (tuple, list)):
@@ -73,18 +76,13 @@ def _learn(session: Session, event: Event, result: Any, started: int, operands: 
             raise Refusal("it uses float16 or the GPU, which are not compiled for")
         if pending.is_exposed(value._array):
             raise Refusal("it takes a view of memory that NumPy can change")
-        return slots.setdefault(id(value), Slot(session, len(session.slots) + len(slots), value))
+        number = len(session.slots) + len(slots)
+        family = families.setdefault(id(base_of(value)), number)
+        return slots.setdefault(id(value), Slot(session, number, value, family))
 
-    event.result, event.slots = described(result), list(slots.values())
     if versions.last_write > started:
-        changed = [tensor is not None and tensor._current_node() is not node for tensor, _, node in inputs.sources]
-        changed += [(one._current_node() is None) == one.requires_grad for one in operands if type(one) is Deferred]
-        if any(changed):
-            raise Refusal("it writes values that require gradients into a tensor that had none")
-        event.stamps = [at for at, (_, own, _) in enumerate(inputs.sources) if versions.time_of(own) > started]
-        views = [one._array for one in operands if type(one) is Deferred and versions.time_of(one._array) > started]
-        blocks = {id(pending.root(view)) for view in views}
-        event.writes = [at for at, root in enumerate(inputs.roots) if root in blocks or at in event.stamps]
+        _learn_writes(session, event, started, deferred)
+    event.result, event.slots = described(result), list(slots.values())
     if event.function is data_of:
         event.slots[0].data_of = event.arguments[1]
     read = [part for argument in event.arguments for part in operands_in(argument) if type(part) is not Slot]
@@ -93,12 +91,24 @@ def _learn(session: Session, event: Event, result: Any, started: int, operands: 
     event.is_urgent = bool(event.writes) or any(part[0] is INPUT and part[-1] == LIVE for part in read)
 
 
+def _learn_writes(session: Session, event: Event, started: int, deferred: list[Any]) -> None:
+    inputs = session.inputs
+    for tensor, _, node in inputs.sources:
+        if tensor is not None and tensor._current_node() is not node:
+            session.policy.note_filled(base_of(tensor))
+            raise Refusal("it writes values that require gradients into a tensor from outside the step")
+    event.filled |= {one._mt_slot.family for one in deferred if one.requires_grad and not one._mt_slot.requires_grad}
+    event.stamps = [at for at, (_, own, _) in enumerate(inputs.sources) if versions.time_of(own) > started]
+    blocks = {id(pending.root(one._array)) for one in deferred if versions.time_of(one._array) > started}
+    event.writes = [at for at, root in enumerate(inputs.roots) if root in blocks or at in event.stamps]
+
+
 def _fits(event: Event, result: Any) -> bool:
     """Whether `result` is like what `event` gave before."""
     parts = flattened([rebuilt(event.result, lambda part: part if type(part) is Slot else ...)])
     return len(parts) == len(items := flattened([result])) and all(
         (part is None) == (item is None)
-        and (type(part) is not Slot or (item.shape, item.requires_grad) == (part.shape, part.requires_grad))
+        and (part not in event.slots or (item.shape, item.requires_grad) == (part.shape, part.requires_grad))
         for part, item in zip(parts, items)
     )
 

@@ -23,10 +23,9 @@ _MANY = 32
 class Slot:
     """A tensor that an event makes: its number along the path, and all that is known of it without its values."""
 
-    __slots__ = ("session", "number", "shape", "dtype", "strides", "is_contiguous", "requires_grad", "data_of")
-
-    def __init__(self, session: Session, number: int, tensor: Tensor) -> None:
+    def __init__(self, session: Session, number: int, tensor: Tensor, family: int) -> None:
         self.session, self.number = session, number
+        self.family = family  # a number that a tensor shares with its views
         self.shape: Size = tensor.shape
         self.dtype: dtypes.dtype = tensor.dtype
         self.strides: tuple[int, ...] = tensor.stride()
@@ -43,6 +42,8 @@ class Place:
         self.events: dict[Hashable, Event] = {}  # what has come next, by its key
         self.stops: dict[bytes, Stop] = {}  # by which slots the program still held
         self.length: int = 0 if before is None else before.length + 1
+        # The families that had no gradient until values with one were written to them
+        self.filled: frozenset[int] = frozenset() if before is None else before.filled
         self.is_compiled = False
         self.turned_away: list[Hashable] = []
 

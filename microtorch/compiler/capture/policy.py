@@ -6,11 +6,13 @@ import itertools
 import sys
 import time
 from collections.abc import Callable
+from typing import Any
 
 from microtorch.arrays import errors
 from microtorch.compiler.capture.operands import UNCOMPILED_GRAPH
 from microtorch.compiler.capture.paths import Stop
 from microtorch.compiler.program.steps import CompileWarning
+from microtorch.tensors import Tensor
 
 KEEPS_CHANGING = "its ops, shapes or Python numbers keep changing, or its graph is used elsewhere"
 _EVENTS_THAT_EARN = 50_000  # running this many eagerly takes about as long as compiling them
@@ -30,7 +32,8 @@ class Policy:
         self.promising_events = 0  # likewise: those eager ones whose path has begun to repeat
         self.rest, self.next_rest = 0, _FIRST_REST
         self.reasons: set[str] = set()  # why events were refused
-        self.has_warned = False
+        self.filled: set[Any] = set()  # the shapes and dtypes of outside tensors that a step gave a gradient
+        self.is_excused = self.has_warned = False
         self.latest: Stop | None = None  # where the last compiled path ended
 
     @property
@@ -55,14 +58,23 @@ class Policy:
         is_steady = len(end.ends) > run and len(gaps) <= 2 and max(gaps) <= _LONGEST_CYCLE
         return is_steady or end.count * end.length >= _EVENTS_THAT_EARN
 
+    def note_filled(self, tensor: Tensor) -> None:
+        """A path ended at a write such as `total += loss`. Next time it will make that tensor itself, and go on."""
+        self.is_excused |= not self.will_be_filled(tensor) and len(self.filled) < _LONGEST_CYCLE
+        self.filled.add((tensor.shape, tensor.dtype))
+
+    def will_be_filled(self, tensor: Tensor) -> bool:
+        return bool(self.filled) and (tensor.shape, tensor.dtype) in self.filled
+
     def wants_rest(self) -> bool:
         """Count a backward pass or a call, and say whether to run eagerly for a while."""
         self.passes += 1
         if self.passes < _MOST_PASSES and self.surprises < MOST_SURPRISES:
             return False
         is_early = self.passes < _MOST_PASSES
-        pays = self.eager_events <= 2 * (self.compiled_events + self.promising_events * is_early)
+        pays = self.is_excused or self.eager_events <= 2 * (self.compiled_events + self.promising_events * is_early)
         self.compiled_events = self.promising_events = self.eager_events = self.surprises = self.passes = 0
+        self.is_excused = False
         if pays:
             return False
         self.rest, self.next_rest = self.next_rest, 8 * self.next_rest

@@ -6,6 +6,7 @@ assumed of the program's Python, so nothing can go stale.
 
 from __future__ import annotations
 
+import inspect
 import math
 import weakref
 from collections.abc import Sequence
@@ -13,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from microtorch.arrays import devices, dtypes, pending
+from microtorch.arrays import Shape, devices, dtypes, pending
 from microtorch.compiler.capture import learning, policy, replay, training
 from microtorch.compiler.capture.deferred import Deferred
 from microtorch.compiler.capture.operands import NUMBERS, Varying, rebuilt
@@ -26,6 +27,7 @@ from microtorch.engine.op import Op
 from microtorch.engine.tensor import TensorBase, wrap
 from microtorch.extensions import differentiate, events
 from microtorch.extensions.views import ViewOp
+from microtorch.ops import shaping
 from microtorch.ops.filling import data_of, replace_data
 from microtorch.optim import optimizer as optimizers
 from microtorch.tensors import Tensor
@@ -38,6 +40,7 @@ _CUTTING = {"_getitem", "narrow", "select", "view"}  # on plain data, where thei
 _NEW, _KNOWN, _MADE, _LEAF, _ELSEWHERE = 1, 2, 4, 8, 16
 _DRAWS = {"rand", "randn", "randint"}
 _NO_KEYWORDS = type(None), None  # the description of None
+_CLONE = inspect.unwrap(shaping.clone)
 _EVERY_THREAD = type(this_thread)
 
 
@@ -48,6 +51,7 @@ class Session(Walk):
         super().__init__(name, self.consider)
         self.roots: dict[dtypes.dtype, Place] = {}
         self.place_count = 0
+        self.trained_shapes: set[Shape] = set()  # a tensor of such a shape may be the state of an update
         self.interceptor, self.own = self.intercept, vars(this_thread)
         self.depth = 0  # how many compiled functions are running; within them, ops on plain data are followed too
         self.is_everywhere = False  # whether to follow the program outside them too
@@ -57,6 +61,8 @@ class Session(Walk):
         return take(function, args, kwargs)
 
     def consider(self, function: Any, args: Sequence[Any], kwargs: dict[str, Any] | None) -> Any:
+        if function is events.made:
+            return args[0].clone() if self.policy.will_be_filled(args[0]) else args[0]
         found = self.found_in((*args, *kwargs.values()) if kwargs else args)
         if not self.is_worth_following(function, args, found):
             return self.unseen(function, args, kwargs)
@@ -84,7 +90,8 @@ class Session(Walk):
             if (kind := type(arg)) is Deferred:
                 found |= _MADE
             elif isinstance(arg, TensorBase):
-                found |= _KNOWN if id(arg) in self.inputs.known else _NEW
+                is_state = self.has_backward and arg._array.shape in self.trained_shapes
+                found |= _KNOWN if is_state or id(arg) in self.inputs.known else _NEW
                 if arg._node is not None:
                     found |= _LEAF if arg._node.op is None else _ELSEWHERE
             elif kind is tuple or kind is list:
@@ -101,21 +108,25 @@ class Session(Walk):
         if found & _ELSEWHERE and self.place is None:  # it would only be refused
             self.policy.eager_events += 1
             return False
-        if self.place is None and not (self.depth or this_thread.recording) and _is_a_write(function):
+        if self.place is None and not (self.depth or this_thread.recording) and _is_no_start(function):
             return False  # it would be a whole path, as for each parameter of a running average
         if found > _NEW or (isinstance(function, Op) and _is_users(type(function))):
             return True
         if not found:
             return getattr(function, "__name__", "") in _DRAWS and _is_a_batch(args)
+        if function is _CLONE and self.policy.will_be_filled(args[0]):
+            return True
         # Outside compiled functions, work on plain data is taken to be preparing it.
         return (
             bool(self.depth) and not isinstance(function, ViewOp) and getattr(function, "__name__", "") not in _CUTTING
         )
 
     def is_data_of(self, slot: Slot, tensor: Any) -> bool:
+        if slot.session is not self or slot.data_of is None:
+            return False
         with self.lock:
             source = tensor._mt_slot if type(tensor) is Deferred else self.inputs_so_far().known.get(id(tensor))
-            return slot.session is self and source is not None and slot.data_of == source
+            return slot.data_of == source
 
     def starts_a_step(self, function: Any, found: int) -> bool:
         """After a backward pass: whether an event is not the rest of the update, nor a metric of what came before."""
@@ -204,6 +215,7 @@ class Session(Walk):
         args: list[Any] = [output, gradient, bool(retain_graph)]
         for number in self.inputs.leaves:
             args += (leaf := sources[number][0]), leaf._grad
+            self.trained_shapes.add(leaf._array.shape)
         for leaf, grad in zip(args[3::2], self.follow(training.backward, args, None)):
             leaf._grad = grad
         self.inputs.let_go()
@@ -321,9 +333,10 @@ def _is_a_batch(args: Sequence[Any]) -> bool:
     return all(type(size) is int for size in sizes) and 16 <= math.prod(sizes) <= 2**22
 
 
-def _is_a_write(function: Any) -> bool:
+def _is_no_start(function: Any) -> bool:
+    """Whether this writes to a tensor, or picks a part of one to be written to."""
     name = getattr(function, "__name__", "")
-    return name.endswith("_") or name == "_overwrite"
+    return name.endswith("_") or name in ("_overwrite", "setitem", "_getitem")
 
 
 def _is_users(kind: type) -> bool:

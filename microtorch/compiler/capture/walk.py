@@ -81,6 +81,13 @@ class Walk:
                 self.close()
             return self.is_busy
 
+    def has_filled(self, tensor: Any) -> bool:
+        """Whether a deferred tensor that was made with no gradient has one by now."""
+        with self.lock:
+            if self.is_busy or type(tensor) is not Deferred:
+                return tensor._current_node() is not None
+            return tensor._mt_slot.family in self.place.filled
+
     def settle(self, array: Any = None) -> None:
         """End the path if it uses the memory of `array`; or given none, if it is this thread's."""
         if self.witness is not None and not self.is_busy:
