@@ -27,12 +27,17 @@ CORES = os.cpu_count() or 1
 _is_in_a_piece = contextvars.ContextVar("is_in_a_piece", default=False)  # then all threads have work already
 
 
+def has_accelerate() -> bool:
+    """Whether NumPy uses Apple's BLAS, which has a matrix unit to itself."""
+    return np.show_config("dicts")["Build Dependencies"]["blas"].get("name") == "accelerate"
+
+
 @functools.cache
 def _numpy_blas() -> list[Any]:
     """threadpoolctl's controllers of the BLAS that NumPy uses; none if it is out of reach, as Apple's is."""
     import threadpoolctl
 
-    if np.show_config("dicts")["Build Dependencies"]["blas"].get("name") == "accelerate":
+    if has_accelerate():
         return []
     loaded = threadpoolctl.ThreadpoolController().select(user_api="blas").lib_controllers
     # NumPy's wheel brings a BLAS, in numpy.libs or numpy/.dylibs. SciPy's brings another, with threads of its own.

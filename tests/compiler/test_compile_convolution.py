@@ -4,13 +4,11 @@ import random
 from types import SimpleNamespace
 
 import pytest
-from compiling import both_ways
+from compiling import VECTORS, both_ways
 from geometries import geometry, nearly_spanned
 
 import microtorch as torch
 from microtorch.compiler.codegen import convolution, native
-
-VECTORS = {"AVX-512": (64, 32), "AVX2": (32, 16), "NEON": (16, 32)}
 
 
 @pytest.mark.parametrize("seed", range(8))

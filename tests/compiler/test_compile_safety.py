@@ -383,17 +383,6 @@ def test_integers_wrap_round(dtype):
     assert both_ways(scenario).paths
 
 
-def test_without_a_blas_it_says_so(monkeypatch):
-    monkeypatch.setattr("microtorch.compiler.codegen.blas.gemm", lambda dtype: None)
-
-    def scenario(wrap):
-        square = wrap(lambda x: x @ x)
-        return [square(torch.rand(9, 9)) for _ in range(6)]
-
-    report = both_ways(scenario)
-    assert report.paths and "BLAS was not found" in report.warnings[0]
-
-
 def test_a_long_wait_says_why_on_a_terminal_alone(monkeypatch, capsys):
     monkeypatch.setattr(time, "monotonic", itertools.count(step=2).__next__)
     for is_terminal in (False, True):

@@ -15,6 +15,8 @@ from microtorch import compiler
 from microtorch.compiler.capture.entry import follow_this_thread
 from microtorch.compiler.capture.session import Session
 
+VECTORS = {"AVX-512": (64, 32), "AVX2": (32, 16), "NEON": (16, 32)}  # bytes in a register, and registers
+
 
 def in_new_thread(function):
     """What `function()` returns there. Whatever is left following that thread ends with it."""

@@ -5,10 +5,10 @@ recomputing.py  let large loops work out cheap values again, instead of reading 
 sharing.py      decide which loops to cut into pieces for threads
 emit.py         write each loop as Python for Numba
 intrinsics.py   what those loops call
-convolution.py  the direct convolution, on the layout of canvas.py, with the inner loops of tiles.py
+products.py     matrix products, with the inner loops of tiles.py
+convolution.py  the direct convolution, likewise, on the layout of canvas.py
 planning.py     give each buffer a place in memory
 native.py       compile the loops, and cache them
-blas.py         find the matrix product
 twister.py      draw random words quickly
 linking.py      call them in order
 team.py         run pieces on several threads, which talk through atomics.py

@@ -19,6 +19,7 @@ from microtorch.arrays.windows import Windows
 from microtorch.compiler.codegen import native
 from microtorch.compiler.codegen.canvas import Canvas, Tap, axes, canvas_for
 from microtorch.compiler.codegen.sharing import pieces_for
+from microtorch.compiler.codegen.tiles import best_tile
 from microtorch.compiler.program.steps import Routine, Step
 from microtorch.compiler.program.tracers import Tracer
 
@@ -143,7 +144,7 @@ def correlate(input: Tracer, weight: Tracer, bias: Tracer | None, windows: Windo
         table += rows.start, cells.start, len(rows), len(cells), taps_start + len(pairs), len(found)
         pairs += itertools.chain(*found)
     vectors = -(-canvas.span // sizes["lanes"])
-    R, C = _tile(outputs, vectors, native.vectors()[1])
+    R, C = best_tile(outputs, vectors, native.vectors()[1], 12, 12)
     units, steps = sizes["units"] * windows.groups, (targets[0][0][0].step, targets[0][1][0].step)
     sizes |= {"R": R, "C": C, "wide": -(-vectors // C) * C * sizes["lanes"], "units": units, "targets": len(targets)}
     sizes |= {"out_down": steps[0], "out_across": steps[1], "kept": min(len(cells) for _, (cells, _) in targets)}
@@ -166,7 +167,7 @@ def correlate_weight(input: Tracer, output: Tracer, windows: Windows) -> Tracer:
         canvas, sizes, canvas.down.targets[0][1], canvas.across.targets[0][1], windows, math.prod(windows.kernel)
     )
     groups, filters, depth = value.shape
-    R, C = _tile(filters, depth, native.vectors()[1])
+    R, C = best_tile(filters, depth, native.vectors()[1], 12, 12)
     blocks, padded = -(-filters // R), -(-depth // C) * C
     table += [offset for offset, _ in sorted(found, key=lambda pair: pair[1])] + [0] * (padded - depth)
     pieces = pieces_for(output.size * depth // 8 + 4 * (input.size + output.size))
@@ -235,17 +236,6 @@ def _taps(
     ]
     size = sizes["sources"] * sizes["plane"]
     return [(channel * size + cell, channel * step + tap) for channel in range(sizes["inputs"]) for cell, tap in pairs]
-
-
-def _tile(rows: int, columns: int, registers: int) -> tuple[int, int]:
-    """The shape of tile that fits the registers, and covers `rows` by `columns` sums in the fewest cycles."""
-
-    def cycles(shape: tuple[int, int]) -> float:
-        R, C = shape  # each cycle starts two multiplications and two loads; one that is not aligned counts twice
-        return -(-rows // R) * -(-columns // C) * (max(R * C, R + 2 * C, 8) + (R + 2 * C) / 8 + 1)
-
-    shapes = itertools.product(range(1, min(rows, 12) + 1), range(1, 13))
-    return min([(R, C) for R, C in shapes if registers >= R * C + C + 1], key=cycles)
 
 
 def _recorded(

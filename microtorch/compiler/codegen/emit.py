@@ -44,7 +44,6 @@ class Kernel(NamedTuple):
     source: str
     pointers: list[tuple[Buffer, int]]
     pieces: int = 1
-    may_use_threads: bool = False  # BLAS would start its own, unless it is told not to
 
 
 # A kernel that can be cut first takes a pointer to its piece, the number of pieces, and its thread. This is for one.

@@ -4,24 +4,21 @@ from __future__ import annotations
 
 import functools
 import itertools
-import operator
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 import numpy as np
 
-from microtorch.arrays import errors, products, threads
+from microtorch.arrays import threads
 from microtorch.arrays.array_mode import array_mode
-from microtorch.compiler.codegen import blas, native, planning
+from microtorch.compiler.codegen import native, planning, products
 from microtorch.compiler.codegen.emit import ONLY_PIECE, Kernel, emit
 from microtorch.compiler.codegen.fusion import Group, fused
 from microtorch.compiler.codegen.recomputing import recomputed
-from microtorch.compiler.codegen.sharing import pieces_for
 from microtorch.compiler.codegen.team import LEADING, team
 from microtorch.compiler.program.recorder import flat_memory
-from microtorch.compiler.program.steps import Buffer, CompileWarning, Refusal, Step, View
+from microtorch.compiler.program.steps import Buffer, Refusal, Step, View
 
-_AS_IT_IS, _TRANSPOSED = 111, 112  # CBLAS's codes
 Stage = tuple[Callable[[Any], Any], Any]  # a function, and where it notes that it is done
 
 
@@ -86,9 +83,7 @@ class Executable:
                     table[place] = buffer.memory.ctypes.data + offset * buffer.dtype.itemsize
         words[2 : 3 + 3 * slots] = slots, *into_inputs
         driver = native.driver(words)
-        if shared or any(kernel.may_use_threads for kernel in kernels):
-            driver = functools.partial(team().run if shared else _with_one_blas_thread, driver)
-        return driver, words.data
+        return functools.partial(team().run, driver) if shared else driver, words.data
 
     def source(self) -> str:
         """Each kernel's source, and then the calls in order."""
@@ -111,20 +106,14 @@ class Executable:
         return "\n\n".join([*definitions, "# Called in this order:\n" + "".join(lines)])
 
 
-def _with_one_blas_thread(driver: Callable[[Any], bool], arrays: Any) -> bool:
-    with threads.cores:
-        return driver(arrays)
-
-
 def _numpy_stage(step: Step) -> Stage:
-    function: Any = step.function or products.matmul
     fixed: list[Any] = [view if view.buffer.memory is None else view.within(view.buffer.memory) for view in step.views]
 
     done = [0]
 
     def stage(arrays: list[np.ndarray]) -> None:
         out, *operands = [_in_inputs(one, arrays) if type(one) is View else one for one in fixed]
-        out[...], done[0] = array_mode().run(function, *operands), 1
+        out[...], done[0] = array_mode().run(step.function, *operands), 1
 
     return stage, done
 
@@ -142,46 +131,12 @@ def _call_for(group: Group, needed_later: Collection[Buffer]) -> Kernel | Step:
     if group.shape is not None:
         return emit(group, needed_later)
     step = group.steps[0]
-    if step.op == "routine":
-        routine, dtype = step.function, step.views[0].dtype
-        scratch = Buffer(dtype, routine.scratch * (threads.CORES if routine.pieces > 1 else 1), name="scratch")
-        pointers = [ONLY_PIECE, *_pointers(step), _table(routine.table, "table"), (scratch, 0)]
-        return Kernel(routine.source, pointers, routine.pieces)
-    found = blas.gemm(step.dtype) if step.op == "matmul" else None
-    if found is None and step.op == "matmul":
-        errors.warn(
-            "compiled matrix products go through NumPy, which is slower: its BLAS was not found", CompileWarning
-        )
-    return step if found is None else _product_kernel(*found, *step.views)
-
-
-def _product_kernel(address: int, size_type: str, c: View, a: View, b: View) -> Kernel:
-    """`c = a @ b`, by the BLAS function at `address`. `native.PRODUCT` reads the plan that is made here."""
-    (a_order, a_lead), (b_order, b_lead), (_, c_lead) = map(_layout, (a, b, c))
-    (rows, columns), terms, stack = c.shape[-2:], a.shape[-1], list(np.ndindex(c.shape[:-2]))
-    pieces = pieces_for(len(stack) * (rows * columns * terms // 4 + terms * (rows + columns)))
-    if len(stack) < pieces:  # each tile rearranges its operands anew, so there are no more than the threads need
-        pieces = min(pieces, threads.get_num_threads())
-    parts = products.tiles_of(rows, columns, terms, -(-pieces // len(stack)), b_order == _AS_IT_IS)
-    tiles = list(itertools.product(stack, parts))
-    plan = [address, a_order, b_order, terms, a_lead, b_lead, c_lead, len(tiles)]
-    for position, (height, width) in tiles:
-        plan += height.stop - height.start, width.stop - width.start
-        corners = (height.start, 0), (0, width.start), (height.start, width.start)
-        for view, corner in zip((a, b, c), corners):
-            plan.append(sum(map(operator.mul, position + corner, view.stretched(c.shape).strides)) * c.dtype.itemsize)
-    pointers = [ONLY_PIECE, _table(plan, repr(f"{rows}x{columns}x{terms}"))]
-    pointers += [(view.buffer, view.offset) for view in (a, b, c)]
-    source = native.PRODUCT.format(dtype=c.dtype.name, size=size_type)
-    return Kernel(source, pointers, min(pieces, len(tiles)), rows * columns * terms >= products.FEW)
-
-
-def _table(numbers: Sequence[int], name: str) -> tuple[Buffer, int]:
-    words = np.array(numbers, np.int64)
-    return Buffer(words.dtype, len(words), "constant", name, words), 0
-
-
-def _layout(matrix: View) -> tuple[int, int]:
-    """Whether BLAS must take `matrix` as transposed, and the distance between its rows, or else its columns."""
-    columns, (down, across) = matrix.shape[-1], matrix.strides[-2:]
-    return (_TRANSPOSED, across) if across > 1 else (_AS_IT_IS, max(down, columns))
+    if step.op == "call":
+        return step
+    routine = step.function or products.product(*step.views)
+    scratch = Buffer(
+        step.views[0].dtype, routine.scratch * (threads.CORES if routine.pieces > 1 else 1), name="scratch"
+    )
+    words = np.array(routine.table, np.int64)
+    table = Buffer(words.dtype, len(words), "constant", "table", words)
+    return Kernel(routine.source, [ONLY_PIECE, *_pointers(step), (table, 0), (scratch, 0)], routine.pieces)

@@ -17,7 +17,6 @@ from typing import Any
 
 import numba
 import numpy as np
-from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler
 from numba.core.registry import cpu_target
 
@@ -43,18 +42,6 @@ def loop(array, list_of_arrays):
     return call_address(table[1], (0,))
 """
 
-# `plan` holds BLAS's address and its arguments, and a count of tiles. Each has two sizes and three byte offsets.
-PRODUCT = """\
-@kernel(int64, int64, uint8, uint8, uint8)
-def loop(piece, plan, a, b, c):
-    for tile in range(piece[0] * plan[7] // piece[1], (piece[0] + 1) * plan[7] // piece[1]):
-        at = 8 + 5 * tile
-        order = int32(101), int32(plan[1]), int32(plan[2]), {size}(plan[at]), {size}(plan[at + 1]), {size}(plan[3])
-        operands = offset(a, plan[at + 2]), {size}(plan[4]), offset(b, plan[at + 3]), {size}(plan[5])
-        result = {dtype}(0), offset(c, plan[at + 4]), {size}(plan[6])
-        call_address(plan[0], order + ({dtype}(1),) + operands + result)
-    return 0
-"""
 _HELPER = f"""\
 import pickle, sys
 sys.path[:], sources = pickle.load(sys.stdin.buffer)
@@ -74,20 +61,11 @@ def vectors() -> tuple[int, int]:
     return (32, 16) if "+avx" in features.split(",") else (16, 16 if triple.startswith("x86") else 32)
 
 
-class _Library(JITCodeLibrary):
-    def _optimize_functions(self, module: Any) -> None:
-        """Leave that to the passes over the whole module, which would only do it again."""
-        module.data_layout = self.codegen._data_layout
-
-
 class _Plain(Compiler):
-    """Numba's pipeline, less what only richer Python than a kernel's needs. It takes a third less time."""
+    """Numba's pipeline, less what only richer Python than a kernel's needs."""
 
     def define_pipelines(self) -> Any:
-        state = self.state
-        state.flags.no_rewrites, state.flags.enable_ssa = True, False
-        state.library = _Library(state.targetctx.codegen(), state.func_id.func_qualname)
-        state.library.enable_object_caching()
+        self.state.flags.no_rewrites, self.state.flags.enable_ssa = True, False
         (pipeline,) = super().define_pipelines()
         pipeline.passes = [one for one in pipeline.passes if "inline" not in one[1]]
         return [pipeline]
@@ -164,8 +142,8 @@ def address_of(function: Any) -> int:
 
 
 def _compiled(source: str, name: str) -> Any:
-    def kernel(*dtypes: Any, is_private: bool = True, result: Any = numba.int32) -> Any:
-        signature = result(*map(numba.types.CPointer, dtypes))
+    def kernel(*dtypes: Any, numbers: int = 0, is_private: bool = True, result: Any = numba.int32) -> Any:
+        signature = result(*map(numba.types.CPointer, dtypes), *[numba.int64] * numbers)
         return numba.cfunc(signature, error_model="numpy", pipeline_class=_NoAliases if is_private else _Plain)
 
     scalars = (numba.types.Number, numba.types.Boolean)

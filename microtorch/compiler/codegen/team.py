@@ -111,7 +111,8 @@ class _Team:
 
     def run(self, driver: Callable[[Any], bool], arrays: Any) -> bool:
         """`driver(arrays)`, with as many helpers as `set_num_threads` allows."""
-        with self.lock, threads.cores as count:
+        with self.lock:
+            count = min(threads.get_num_threads(), threads.CORES)
             while self.size < count:
                 self.hire()
             self.board[_THREADS] = count

@@ -1,4 +1,4 @@
-"""Recording matrix products. A small one becomes loops, which fuse with their neighbours; BLAS gets the rest."""
+"""Recording matrix products. A small one becomes loops, which fuse with their neighbours; the rest are steps."""
 
 from __future__ import annotations
 
@@ -18,7 +18,8 @@ _WORTH_SHARING = 2**20  # multiplications
 def matmul(a: Tracer, b: Tracer) -> Tracer:
     """`a @ b`."""
     value = np.asarray(products.matmul(a.value, b.value), order="C")
-    if value.dtype.kind != "f" or not (a.size and b.size and a.recorder.is_variable(a, b)):
+    is_apples = value.size * a.shape[-1] > _WORTH_SHARING and threads.has_accelerate()
+    if is_apples or value.dtype.kind != "f" or not (a.size and b.size and a.recorder.is_variable(a, b)):
         return a.recorder.call(products.matmul, a, b)
     left = (a if a.ndim > 1 else a[None]).astype(value.dtype, copy=False)
     right = (b if b.ndim > 1 else b[:, None]).astype(value.dtype, copy=False)
@@ -37,6 +38,8 @@ def _product(a: Tracer, b: Tracer) -> Tracer:
         return recorder.library.stack(entries).reshape(rows, columns)
     if min(rows, columns) == 1 and max(a.size * columns, b.size * rows) <= _MOST_LOOPED:
         return (a[..., None] * b[..., None, :, :]).sum(-2)
+    if columns == 1 < rows and a.strides[-2] == a.itemsize:  # vectors run along the rows of a result
+        return _product(b.swapaxes(-1, -2), a.swapaxes(-1, -2)).swapaxes(-1, -2)
     parts = math.gcd(terms, min(threads.get_num_threads(), threads.CORES, 2 * terms // max(rows, columns)) or 1)
     if a.ndim == b.ndim == 2 and a.strides[0] == a.itemsize and parts > 1 and rows * columns * terms > _WORTH_SHARING:
         # A weight's gradient sums over the batch. Each thread takes the rows that it has just made, and has in cache.
@@ -47,13 +50,6 @@ def _product(a: Tracer, b: Tracer) -> Tracer:
         "temporary",
         is_private=True,
     )
-    recorder.add(Step("matmul", out.place, [recorder.operand(_for_blas(one), None) for one in (a, b)], a.dtype))
+    operands = a, b if columns == 1 or b.itemsize in b.strides[-2:] else b.copy()
+    recorder.add(Step("matmul", out.place, [recorder.operand(one, None) for one in operands], a.dtype))
     return out
-
-
-def _for_blas(matrix: Tracer) -> Tracer:
-    """`matrix`, copied unless its rows or its columns lie together."""
-    rows, columns = matrix.shape[-2:]
-    down, across = (stride // matrix.itemsize for stride in matrix.strides[-2:])
-    lies_together = (across == 1 and down >= columns) or (down == 1 and across >= rows)
-    return matrix if min(rows, columns) > 1 and lies_together else matrix.copy()

@@ -106,7 +106,7 @@ def written_in_place(steps: list[Step], results: Collection[Buffer]) -> list[Ste
 
 
 def _can_take_product(copy: Step, product: Step) -> bool:
-    """Whether `copy` moves the result of `product` to a place that BLAS could write to."""
+    """Whether `copy` moves the result of `product` to a place that the product could write to."""
     out = copy.out
     if out is None or product.op != "matmul" or not copy.is_plain_copy or copy.args[0] != product.out:
         return False
