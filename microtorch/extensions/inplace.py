@@ -199,15 +199,14 @@ def arithmetic_in_place(function: Callable[..., Tensor], ufunc: np.ufunc) -> Cal
     """`in_place(function)`. Where there is nothing to record, convert or broadcast, `ufunc` writes directly."""
     in_general = in_place(function)
 
-    @event
     @functools.wraps(in_general)
     def as_an_event(self: Tensor, other: Any, **kwargs: Any) -> Tensor:
         return (method if this_thread.interceptor is None else in_general)(self, other, **kwargs)
 
     @functools.wraps(in_general)
     def method(self: Tensor, other: Any, **kwargs: Any) -> Tensor:
-        if this_thread.interceptor is not None:
-            return as_an_event(self, other, **kwargs)
+        if (interceptor := this_thread.interceptor) is not None:
+            return interceptor(as_an_event, (self, other), kwargs)
         array, value, alpha = self._array, other, kwargs.get("alpha") if kwargs and ufunc in _SCALED else None
         if isinstance(other, TensorBase):
             value = other._array

@@ -16,7 +16,7 @@ from microtorch.extensions import inplace, sparse
 from microtorch.extensions.declaring import array_of
 from microtorch.extensions.events import event
 from microtorch.extensions.sparse import Index, SparseGradient
-from microtorch.extensions.views import view_op
+from microtorch.extensions.views import base_of, view_op
 from microtorch.ops.selection import masked_fill
 
 if TYPE_CHECKING:
@@ -53,8 +53,20 @@ def _as_positions(mask: Tensor, input: Tensor) -> Any:
 def _getitem(input: Tensor, index: Any) -> Tensor:
     basic, advanced = _translate(input, index)
     if basic is not None:
-        input = subview(input, basic)
+        input = _cut(input, basic)
     return input if advanced is None else sparse.take(input, _counted(input, advanced))
+
+
+def _cut(input: Tensor, index: Index) -> Tensor:
+    """`subview`. Cutting a batch out of plain data is so common that it goes round the engine."""
+    if input._current_node() is not None or this_thread.interceptor is not None:
+        return subview(input, index)
+    try:
+        view = wrap(input._array[index])
+    except IndexError:
+        return subview(input, index)  # which explains it
+    view._base = input if input._base is None else base_of(input)
+    return view
 
 
 @event

@@ -23,7 +23,7 @@ from microtorch.extensions.inplace import arithmetic_in_place, in_place
 from microtorch.ops import arithmetic, conversion, filling, gathering, indexing, layouts, scattering, shaping
 from microtorch.tensors import creation, interchange, printing, storage
 
-_OPERANDS = (TensorBase, float, int, np.generic)
+_OPERANDS = (float, TensorBase, int, np.generic)
 _add_to, _subtract_from = arithmetic_in_place(ops.add, np.add), arithmetic_in_place(ops.sub, np.subtract)
 _multiply_by, _divide_by = arithmetic_in_place(ops.mul, np.multiply), arithmetic_in_place(ops.div, np.divide)
 
@@ -53,15 +53,13 @@ def _reflected(function: Callable[..., Tensor]) -> Callable[[Tensor, Any], Tenso
     op = _binary_op(function)
 
     def method(self: Tensor, other: Any) -> Any:
-        if isinstance(other, np.ndarray):
-            if function is arithmetic.rdiv:  # the one that PyTorch lets an array start
-                return function(creation.as_tensor(other), self)
-            raise errors.not_a_tensor(function.__name__, other)
-        if not isinstance(other, _OPERANDS):
-            if errors.is_from_pytorch(other):
-                raise errors.not_a_tensor(function.__name__.strip("_"), other)
-            return NotImplemented
-        return function(other, self) if op is None else apply(op, (other, self))
+        if isinstance(other, _OPERANDS):
+            return function(other, self) if op is None else apply(op, (other, self))
+        if isinstance(other, np.ndarray) and function is arithmetic.rdiv:  # the one that PyTorch lets an array start
+            return function(creation.as_tensor(other), self)
+        if isinstance(other, np.ndarray) or errors.is_from_pytorch(other):
+            raise errors.not_a_tensor(function.__name__.strip("_"), other)
+        return NotImplemented
 
     return method
 

@@ -32,7 +32,7 @@ if TYPE_CHECKING:
 _TAKE = """\
 def written(function, args, kwargs):
     try:
-        taken = session.taken
+        {taken}
         fits = session.waypoint is here and {guards}
     except AttributeError:
         fits = False
@@ -134,7 +134,8 @@ class EventWriter(_Leg):
     def add(self) -> None:
         self.scope["otherwise"] = self.here.take
         section = "with session.lock" if self.event.is_urgent or self.event.draws else "if True"
-        self.here.take = self.function(_TAKE, making="; ".join(self.making) or "pass", section=section)
+        taken = "taken = session.taken" * any("taken" in line for line in self.guards + self.body)
+        self.here.take = self.function(_TAKE, taken=taken, making="; ".join(self.making), section=section)
 
     # Each of these three gives an expression for each of the event's arguments, or None for one that is settled.
 

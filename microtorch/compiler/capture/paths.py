@@ -46,6 +46,7 @@ class Place:
         self.filled: frozenset[int] = frozenset() if before is None else before.filled
         self.is_compiled = False
         self.turned_away: list[Hashable] = []
+        self.ended_by: Any = None  # the function with which a next step last began, when the path was here
 
     def has_room_for(self, key: Hashable) -> bool:
         """Whether to learn a new event. Where many have come, as in a text that grows, it must first come twice."""

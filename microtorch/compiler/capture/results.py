@@ -74,6 +74,7 @@ class Results:
         # By slot number: tensors that need only a copy of their values; views; and those that need more than a node
         self.simple: list[tuple[int, np.ndarray, Any]] = []
         self.shared: list[int] = []
+        self.if_alone: dict[int, list[tuple[int, np.ndarray, Any]]] = {}  # a view is simple if no other one is held
         self.awkward: list[int] = []
 
     @staticmethod
@@ -105,10 +106,13 @@ class Results:
                 self.values[number] = values = array.within(array.buffer.memory)
             if array.buffer.memory is None or node in with_values or (base and self.tensors[base].node in with_values):
                 self.awkward.append(number)
-            elif users[array.buffer] == 1 and values.copy("K").strides == values.strides:
+            elif values.copy("K").strides != values.strides:
+                self.shared.append(number)
+            elif users[array.buffer] == 1:
                 self.simple.append((number, values, node))
             else:
                 self.shared.append(number)
+                self.if_alone[number] = [(number, values, node)]
 
     def real(self, inputs: Inputs, held: list[Any]) -> dict[int, Any]:
         """Real tensors, by slot number. Those that are in `held` are filled in, and the others are made."""
@@ -148,17 +152,20 @@ class Results:
         for number in self.awkward:
             if slots[number]() is not None:
                 return False
-        leaves["now"] = tick()
-        for number, values, model in self.simple:
+        leaves["now"], simple = tick(), self.simple
+        if shared := self.shared and [number for number in self.shared if type(slots[number]()) is Deferred]:
+            if len(shared) == 1 and shared[0] in self.if_alone:
+                simple = simple + self.if_alone[shared[0]]
+            else:
+                held = {self.slots[number]: tensor for number in shared if (tensor := slots[number]()) is not None}
+                self._fill(held, {}, _Arrays([]), lambda model: model and lazy_node(model, leaves))
+                for tensor in held.values():
+                    tensor.__class__, tensor._grad = Tensor, None
+        for number, values, model in simple:
             if type(tensor := slots[number]()) is Deferred:
                 tensor._mt_array, tensor._mt_node = values.__copy__(), model and lazy_node(model, leaves)
                 tensor.__class__ = Tensor  # type: ignore[assignment]
                 tensor._base = tensor._grad = None
-        if self.shared:
-            held = {self.slots[number]: tensor for number in self.shared if type(tensor := slots[number]()) is Deferred}
-            self._fill(held, {}, _Arrays([]), lambda model: model and lazy_node(model, leaves))
-            for tensor in held.values():
-                tensor.__class__, tensor._grad = Tensor, None  # type: ignore[assignment]
         return True
 
 

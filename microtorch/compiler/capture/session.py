@@ -63,12 +63,16 @@ class Session(Walk):
     def consider(self, function: Any, args: Sequence[Any], kwargs: dict[str, Any] | None) -> Any:
         if function is events.made:
             return args[0].clone() if self.policy.will_be_filled(args[0]) else args[0]
+        if (place := self.place) is not None and function is place.ended_by and self.witness is None:
+            self.lets_through()
+            return self.waypoint.take(function, args, kwargs)
         found = self.found_in((*args, *kwargs.values()) if kwargs else args)
         if not self.is_worth_following(function, args, found):
             return self.unseen(function, args, kwargs)
         with self.lock:
             try:
                 if self.stop is not None and self.stop.goes_on and self.starts_a_step(function, found):
+                    self.place.ended_by = function
                     self.close()
                     return self.waypoint.take(function, args, kwargs)
                 if self.place is not None:
