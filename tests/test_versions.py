@@ -8,7 +8,7 @@ import pytest
 import microtorch as torch
 from microtorch.arrays.devices import OLDEST_CUPY, is_older
 from microtorch.compiler import CompileWarning
-from microtorch.compiler.capture.entry import OLDEST_NUMBA
+from microtorch.compiler.capture.policy import OLDEST_NUMBA
 
 
 def test_the_checks_agree_with_pyproject(pytestconfig):

@@ -61,6 +61,18 @@ BODIES = {
     " for _ in range(2):\n  for p, q in zip(model.parameters(), speeds):\n"
     "   q.requires_grad_().mul_(0.9).add_(p, alpha=0.1)",
     "a view of a result": f"out = model(x)[:, 0]; F.mse_loss(out, y[:, 0]).backward(); {UPDATE}",
+    "a total that starts at zero": "out = model(x); loss = torch.tensor(0.0)\n"
+    f"for row in out.unbind(): loss += row[0] ** 2\nloss.backward(); {UPDATE}; log.append(loss)",
+    "a total from Tensor": f"out = model(x); loss = torch.Tensor([n]); loss += out.sum(); loss.backward(); {UPDATE}",
+    "rows filled in": "out = model(x); rows = torch.zeros(3, 8, 1); first = rows[0]\n"
+    "for t in range(3): log.append(first.requires_grad); rows[t] += out * t\n"
+    f"(rows.square().sum() + first.sum()).backward(); {UPDATE}",
+    "a copy filled in": f"out = model(x); z = x.clone(); z[:, :1] = out; z.square().sum().backward(); {UPDATE}",
+    "neighbours summed": "out = model(x); sums = torch.zeros(4, 1).index_add_(0, torch.arange(8) // 2, out)\n"
+    f"sums.square().sum().backward(); {UPDATE}",
+    "Adam by hand": f"{FORWARD}; model.zero_grad(); loss.backward()\nwith torch.no_grad():\n"
+    " for i, p in enumerate(model.parameters()):\n"
+    "  speeds[i] = 0.9 * speeds[i] + p.grad**2; p -= 0.01 * p.grad / (speeds[i].sqrt() + 0.1)",
     "custom optimizer": f"{FORWARD}; loss.backward(); custom.step(); custom.zero_grad()",
 }
 
@@ -108,7 +120,7 @@ def test_a_common_loop_ends_up_on_a_shortcut(name):
     assert rounds[-1] < len(ends) / 2
 
 
-@pytest.mark.parametrize("name", ["by hand", "by hand on .data", "add_ on .data", "decaying by hand"])
+@pytest.mark.parametrize("name", ["by hand", "by hand on .data", "add_ on .data", "decaying by hand", "Adam by hand"])
 def test_an_update_by_hand_is_compiled_for_every_parameter(name):
     with noting_paths() as ends:
         everywhere(lambda: training(BODIES[name], 30)(lambda model: model))
@@ -356,6 +368,13 @@ for _ in range(100):
     optimizer.step()
 print(f"{loss.item():.3f}", sys.argv[1:], "microtorch.compiler.codegen.native" in sys.modules)
 """
+
+
+@pytest.mark.parametrize("start", ["sys.modules['numba'] = None", "import numba; numba.__version__ = '0.61'"])
+def test_a_script_runs_without_a_usable_numba_and_says_so_once(start, tmp_path):
+    (script := tmp_path / "train.py").write_text(f"import sys; {start}{SCRIPT}")
+    result = subprocess.run([sys.executable, "-m", "microtorch", "--compile", script], capture_output=True, text=True)
+    assert result.stdout == "0.000 [] False\n" and result.stderr.count("compiling needs Numba") == 1
 
 
 def test_the_command_line(tmp_path):

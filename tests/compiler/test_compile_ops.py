@@ -30,7 +30,7 @@ def assert_replay_is_eager(step, tensors, label, **tolerances):
         ends.clear()
         compiled()
     reason = compiled._mt_policy().reason
-    assert all(ends) or any(part in label for part in NOT_COMPILED) or "a tensor that had none" in reason, reason
+    assert all(ends) or any(part in label for part in NOT_COMPILED) or "from outside the step" in reason, reason
     with torch.no_grad():
         for tensor in tensors:
             if tensor.is_floating_point():

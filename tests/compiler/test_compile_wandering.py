@@ -58,6 +58,13 @@ h = h.detach()
 h = h.clone(); h[0] = 0
 h = h.clone(); h[:, 1].mul_(2)
 h.relu_()
+s = torch.zeros(6, 5); s += h; h = s
+s = torch.ones(6, 5); v = s[1:]; s[0] = h[0]; log.append(v.requires_grad); h = h + v.sum(0)
+s = h.detach() * 2; v = s.t(); d = s.detach(); v[1] += h[:, 0]; log.append((s.requires_grad, d.requires_grad)); h = s
+s = torch.zeros(()); log.append(s); s += loss; loss = s
+s = x.clone(); log.append(s.numpy()); s[:, 0] = h[:, 0]; h = h + s.sum()
+log.append(torch.zeros(6, 5).requires_grad_())
+log.append(s.requires_grad)
 h.data.mul_(0.5)
 h.retain_grad(); kept.append(h)
 h.register_hook(lambda grad: grad * 2)

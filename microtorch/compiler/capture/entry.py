@@ -7,17 +7,14 @@ import threading
 from collections.abc import Callable
 from typing import Any, TypeVar, overload
 
-from microtorch.arrays import errors
-from microtorch.arrays.devices import is_older
 from microtorch.compiler.capture import pure
 from microtorch.compiler.capture.paths import Stop
+from microtorch.compiler.capture.policy import has_numba
 from microtorch.compiler.capture.session import Session
-from microtorch.compiler.program.steps import CompileWarning
 from microtorch.engine.graph import this_thread
 from microtorch.nn import Module
 
 F = TypeVar("F", bound=Callable[..., Any])
-OLDEST_NUMBA = "0.62"  # before it, LLVM ends the whole process on some of our kernels
 
 
 class _PerThread(threading.local):
@@ -98,31 +95,16 @@ def compile(  # type: ignore[misc]  # the overloads leave the options unnamed
         return functools.partial(compile, disable=disable, pure=pure)
     if not callable(model):
         raise TypeError(f"compile needs a function or a Module, not a {type(model).__name__}")
-    if disable or not _has_numba(getattr(model, "__name__", type(model).__name__)):
+    if disable or not has_numba(getattr(model, "__name__", type(model).__name__)):
         return model
     return CompiledModule(model, pure) if isinstance(model, Module) else _compiled(model, pure)
 
 
 def follow_this_thread(name: str) -> None:
     """From now on, compile whatever repeats in this thread."""
-    if _has_numba(name):
-        session = Session(name)
-        session.is_everywhere = True
-        this_thread.interceptor = session.interceptor
-
-
-def _has_numba(name: str) -> bool:
-    """Whether Numba can be used. If not, say why."""
-    try:
-        import numba
-    except ImportError as error:
-        need = f"Numba ({error}): run `pip install numba`"
-    else:
-        if not is_older(numba.__version__, OLDEST_NUMBA):
-            return True
-        need = f"Numba {OLDEST_NUMBA} or later, not {numba.__version__}: run `pip install -U numba`"
-    errors.warn(f"{name} runs eagerly, because compiling needs {need}", CompileWarning)
-    return False
+    session = Session(name)
+    session.is_everywhere = True
+    this_thread.interceptor = session.interceptor
 
 
 def source(compiled: Any) -> str:

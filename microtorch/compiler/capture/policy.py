@@ -9,11 +9,13 @@ from collections.abc import Callable
 from typing import Any
 
 from microtorch.arrays import errors
+from microtorch.arrays.devices import is_older
 from microtorch.compiler.capture.operands import UNCOMPILED_GRAPH
 from microtorch.compiler.capture.paths import Stop
 from microtorch.compiler.program.steps import CompileWarning
 from microtorch.tensors import Tensor
 
+OLDEST_NUMBA = "0.62"  # before it, LLVM ends the whole process on some of our kernels
 KEEPS_CHANGING = "its ops, shapes or Python numbers keep changing, or its graph is used elsewhere"
 _EVENTS_THAT_EARN = 50_000  # running this many eagerly takes about as long as compiling them
 MOST_SURPRISES, _MOST_PASSES = 10, 64  # after either, it is time to ask whether following the program pays
@@ -85,6 +87,20 @@ class Policy:
         if not self.has_warned:
             self.has_warned = True
             errors.warn(f"{self.name} {what}", CompileWarning)
+
+
+def has_numba(name: str) -> bool:
+    """Whether Numba can be used. If not, say why."""
+    try:
+        import numba
+    except ImportError as error:
+        need = f"Numba ({error}): run `pip install numba`"
+    else:
+        if not is_older(numba.__version__, OLDEST_NUMBA):
+            return True
+        need = f"Numba {OLDEST_NUMBA} or later, not {numba.__version__}: run `pip install -U numba`"
+    errors.warn(f"{name} runs eagerly, because compiling needs {need}", CompileWarning)
+    return False
 
 
 def wait_notice(name: str) -> Callable[[], None]:

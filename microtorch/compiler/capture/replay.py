@@ -129,6 +129,8 @@ class Trace(Replay):
 
     def compile(self, scratch: list[np.ndarray], on_wait: Callable[[], None]) -> None:
         """Raises a Refusal, with `event` at the cause if that is one event. See `Executable.link` for the arguments."""
+        from microtorch.compiler.codegen import native  # imports Numba
+
         stretch: list[Event] = []
         for place in self.places:
             if isinstance(place, Stop):
@@ -137,14 +139,16 @@ class Trace(Replay):
             else:
                 stretch.append(place)
         self.slots, self.tracers, self.tensors = {}, {}, {}  # their memory goes before the programs get theirs
+        stops = [place for place in self.places if isinstance(place, Stop) and not place.is_compiled]
+        with native.with_helpers([source for stop in stops for source in stop.program.sources]):
+            for stop in stops:
+                stop.program.link(scratch, on_wait)
+                stop.results.bind()
         for place in self.places:
-            if isinstance(place, Stop) and not place.is_compiled:
-                place.program.link(scratch, on_wait)
-                place.results.bind()
             place.is_compiled = True
 
     def stretch(self, events: list[Event], stop: Stop) -> None:
-        from microtorch.compiler.codegen.linking import Executable  # imports Numba
+        from microtorch.compiler.codegen.linking import Executable
 
         recorder = self.recorder
         self.run(events, stop.held)

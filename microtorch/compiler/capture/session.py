@@ -225,8 +225,8 @@ class Session(Walk):
         self.inputs.let_go()
 
     def step(self, optimizer: Any) -> None:
-        arguments = training.arguments_for(optimizer)
-        if arguments is None:
+        is_alone = self.place is None and not self.depth and self.policy.latest is None  # not worth loading Numba for
+        if is_alone or (arguments := training.arguments_for(optimizer)) is None:
             self.close()
             self.unseen(optimizers.update, (optimizer,), None)
         else:

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import contextvars
 import operator
+import sys
 import threading
 import weakref
 from collections.abc import Callable
@@ -225,6 +226,9 @@ class Walk:
         if not end.is_end or not end.count:
             self.policy.surprises += self.has_backward or not end.is_end
         if not end.is_end or end.is_compiled or not self.policy.has_earned_it(end):
+            return
+        if not policy.has_numba(self.policy.name):  # a script does not wait for its import until now
+            self.policy.rest = sys.maxsize
             return
         trace, notice = replay.Trace(self.inputs, end), policy.wait_notice(self.policy.name)
         try:

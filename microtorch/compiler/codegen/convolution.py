@@ -60,8 +60,8 @@ _CORRELATE = """\
 paint, unpaint = row_copy({painted}, {lanes}, 1, {in_across}), row_copy({kept}, {lanes}, {out_across}, 1)
 tile = products_tile({R}, {C}, {lanes}, {wide}, {filter_step})
 
-@kernel(int64, {dtype}, {dtype}, {dtype}, {dtype}, int64, {dtype})
-def loop(piece, out, x, weight, bias, table, scratch):
+@kernel(int64, {dtype}, {dtype}, {dtype}, {dtype}, {dtype}, int64)
+def loop(piece, out, x, weight, bias, scratch, table):
 {start}\
     for unit in range(piece[0] * {units} // piece[1], (piece[0] + 1) * {units} // piece[1]):
         first, group, top = unit // {bands} // {groups} * {images}, unit // {bands} % {groups}, unit % {bands} * {rows}
@@ -91,8 +91,8 @@ _CORRELATE_WEIGHT = """\
 paint, paint_grad = row_copy({painted}, {lanes}, 1, {in_across}), row_copy({out_width}, {lanes}, 1, 1)
 tile = dots_tile({R}, {C}, {lanes}, {depth}, {wide})
 
-@kernel(int64, {dtype}, {dtype}, {dtype}, int64, {dtype})
-def loop(piece, out, x, grad, table, scratch):
+@kernel(int64, {dtype}, {dtype}, {dtype}, {dtype}, int64)
+def loop(piece, out, x, grad, scratch, table):
 {start}\
     slot, part = piece[0] // {parts}, piece[0] % {parts}
     start, stop = part * {groups} * {blocks} // {parts}, (part + 1) * {groups} * {blocks} // {parts}

@@ -1,10 +1,10 @@
-"""Writing a group of steps as a Python function for Numba: loops over flat pointers, with every size a constant."""
+"""Writing a group of steps as a Python function for Numba: loops over flat pointers, whose sizes are constants."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Collection
-from typing import NamedTuple
+from collections.abc import Collection, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -43,11 +43,17 @@ class Kernel(NamedTuple):
 
     source: str
     pointers: list[tuple[Buffer, int]]
-    pieces: int = 1
+    pieces: int
+    callees: dict[int, str]  # the sources of other kernels, by where their addresses go in its last buffer
+
+
+def constant(numbers: Sequence[Any], name: str) -> tuple[Buffer, int]:
+    """A pointer to some int64s."""
+    return Buffer(np.dtype(np.int64), len(numbers), "constant", name, np.array(numbers, np.int64)), 0
 
 
 # A kernel that can be cut first takes a pointer to its piece, the number of pieces, and its thread. This is for one.
-ONLY_PIECE = Buffer(np.dtype(np.int64), 3, "constant", "piece", np.array([0, 1, 0], np.int64)), 0
+ONLY_PIECE = constant([0, 1, 0], "piece")
 
 
 def type_name(dtype: np.dtype) -> str:
@@ -71,6 +77,10 @@ class _Writer:
         self.after: list[list[str]] = [[] for _ in range(len(self.shape) + 1)]
         self.count = 0
         self.cut, self.pieces = cut(group)
+        # A model has such short, flat loops for each parameter. They share their code if it is told the length.
+        self.is_generic = len(self.shape) == 1 and self.cut is None and len(self.steps) <= 4
+        if self.is_generic:
+            self.pointers[constant(self.shape, str(self.shape[0]))] = "length"
 
     def kernel(self) -> Kernel:
         stores: dict[View, str] = {}
@@ -100,7 +110,7 @@ class _Writer:
         types = ", ".join("uint8" if buffer.dtype.kind == "b" else buffer.dtype.name for buffer, _ in pointers)
         head = f"@kernel({types})\ndef loop({', '.join(pointers.values())}):\n"
         body = "".join(f"    {line}\n" for line in [*self.setup, *lines, "return 0"])
-        return Kernel(head + body, list(pointers), self.pieces)
+        return Kernel(head + body, list(pointers), self.pieces, {})
 
     def would_be_unrolled(self) -> bool:
         """LLVM writes out a short inner loop, and then vectorises across the rows. That suits only the shortest."""
@@ -111,7 +121,7 @@ class _Writer:
     def bounds(self, dim: int) -> str:
         size = self.shape[dim]
         if dim != self.cut:
-            return str(size)
+            return "length[0]" if self.is_generic else str(size)
         if dim < len(self.shape) - 1:
             return f"piece[0] * {size} // piece[1], (piece[0] + 1) * {size} // piece[1]"
         lines = -(-size // _LINE)

@@ -12,7 +12,7 @@ import numpy as np
 from microtorch.arrays import threads
 from microtorch.arrays.array_mode import array_mode
 from microtorch.compiler.codegen import native, planning, products
-from microtorch.compiler.codegen.emit import ONLY_PIECE, Kernel, emit
+from microtorch.compiler.codegen.emit import ONLY_PIECE, Kernel, constant, emit
 from microtorch.compiler.codegen.fusion import Group, fused
 from microtorch.compiler.codegen.recomputing import recomputed
 from microtorch.compiler.codegen.team import LEADING, team
@@ -40,15 +40,17 @@ class Executable:
         self.has_checks, self.kept = bool(checking), kept
         self.calls = calls  # this keeps every buffer alive
         self.inputs = {buffer.position for call in calls for buffer, _ in _pointers(call)}
+        self.sources = [
+            one for call in calls if isinstance(call, Kernel) for one in (call.source, *call.callees.values())
+        ]
         self.stages: list[Stage] = []
 
     def link(self, scratch: list[np.ndarray], on_wait: Callable[[], None]) -> None:
         """Place the buffers, using and adding to the free blocks in `scratch`. `on_wait` is called now and then."""
         planning.place([*(dict(_pointers(call)).keys() for call in self.calls), self.kept], set(self.kept), scratch)
-        with native.with_helpers([call.source for call in self.calls if isinstance(call, Kernel)]):
-            for are_kernels, run in itertools.groupby(self.calls, lambda call: isinstance(call, Kernel)):
-                calls: list[Any] = list(run)
-                self.stages += [self._native_stage(calls, on_wait)] if are_kernels else map(_numpy_stage, calls)
+        for are_kernels, run in itertools.groupby(self.calls, lambda call: isinstance(call, Kernel)):
+            calls: list[Any] = list(run)
+            self.stages += [self._native_stage(calls, on_wait)] if are_kernels else map(_numpy_stage, calls)
 
     def rewind(self) -> None:
         for _, done in self.stages:
@@ -68,6 +70,8 @@ class Executable:
         at, jobs = 0, length - sum(3 + len(kernel.pointers) for kernel in shared)  # the jobs come after the last call
         for kernel in kernels:
             on_wait()
+            for place, callee in kernel.callees.items():
+                kernel.pointers[-1][0].memory[place] = native.load(callee)  # type: ignore[index]
             address, count = native.load(kernel.source), len(kernel.pointers)
             if kernel.pieces > 1:
                 table[at : at + 4] = native.load(LEADING), 2, team().address, table[jobs:].ctypes.data
@@ -137,6 +141,6 @@ def _call_for(group: Group, needed_later: Collection[Buffer]) -> Kernel | Step:
     scratch = Buffer(
         step.views[0].dtype, routine.scratch * (threads.CORES if routine.pieces > 1 else 1), name="scratch"
     )
-    words = np.array(routine.table, np.int64)
-    table = Buffer(words.dtype, len(words), "constant", "table", words)
-    return Kernel(routine.source, [ONLY_PIECE, *_pointers(step), (table, 0), (scratch, 0)], routine.pieces)
+    callees = {at: one for at, one in enumerate(routine.table) if isinstance(one, str)}
+    table = constant([0 if at in callees else one for at, one in enumerate(routine.table)], "table")
+    return Kernel(routine.source, [ONLY_PIECE, *_pointers(step), (scratch, 0), table], routine.pieces, callees)

@@ -31,37 +31,37 @@ def loop(c, a, b, rows, columns, terms, adds, c_down, a_down, a_across, b_down):
         tile(places + (rows - i, columns, terms, adds != 0, c_down, a_down, a_across, b_down))
     return 0
 """
-# After the sizes, `table` has a row for each unit: its rows and columns; where it starts in `c`, `a` and `b`; and the
-# tiles for its last panel, which may be narrower.
+# `table` starts with the addresses of the tiles of one to four vectors. After the sizes comes a row for each unit:
+# its rows and columns, and where it starts in `c`, `a` and `b`.
 _PANELS = """\
 copy, transpose = part_copy({lanes}), square_transpose({lanes})
 
-@kernel(int64, {dtype}, {dtype}, {dtype}, int64, {dtype})
-def loop(piece, c, a, b, table, scratch):
-    tiles, units, terms, depth, width, is_copied = table[0], table[1], table[2], table[3], table[4], table[5]
-    c_down, a_down, a_across, b_down, b_across = table[6], table[7], table[8], table[9], table[10]
+@kernel(int64, {dtype}, {dtype}, {dtype}, {dtype}, int64)
+def loop(piece, c, a, b, scratch, table):
+    units, terms, depth, width, is_copied = table[4], table[5], table[6], table[7], table[8]
+    c_down, a_down, a_across, b_down, b_across = table[9], table[10], table[11], table[12], table[13]
     panel = offset(scratch, piece[2] * depth * width)
     for number in range(piece[0] * units // piece[1], (piece[0] + 1) * units // piece[1]):
-        unit, k = offset(table, 11 + 6 * number), 0
+        unit, k = offset(table, 14 + 5 * number), 0
         while k < terms:
             count, j = min(depth, terms - k), 0
             while j < unit[1]:
-                start, left = offset(b, unit[4] + k * b_down + j * b_across), unit[1] - j
+                start, left = offset(b, unit[4] + k * b_down + j * b_across), min(width, unit[1] - j)
                 source, step = panel, width
                 if b_across != 1:
-                    for p in range(0, min(width, left), {lanes}):
+                    for p in range(0, left, {lanes}):
                         for t in range(0, count, {lanes}):
                             square = offset(start, p * b_across + t), b_across, left - p, count - t
                             transpose((offset(panel, t * width + p), width) + square)
-                elif is_copied or (left < width and left % {lanes}):
+                elif is_copied or left % {lanes}:
                     for t in range(count):
-                        for p in range(0, min(width, left), {lanes}):
+                        for p in range(0, left, {lanes}):
                             copy((offset(panel, t * width + p), offset(start, t * b_down + p), left - p))
                 else:
                     source, step = start, b_down
                 places = offset(c, unit[2] + j), offset(a, unit[3] + k * a_across), source
                 sizes = unit[0], left, count, k, c_down, a_down, a_across, step
-                call_address(tiles if left >= width else unit[5], places + sizes)
+                call_address(table[(left - 1) // {lanes}], places + sizes)
                 j += width
             k += depth
     return 0
@@ -78,20 +78,24 @@ def product(c: View, a: View, b: View) -> Routine:
     pieces = pieces_for(len(stack) * (rows * columns * terms // 4 + terms * (rows + columns)))
     count = -(-min(pieces, threads.get_num_threads()) // len(stack))  # each unit copies its panels anew
     blocks = _blocks(rows, columns, R, lanes, count, _BLOCK // depth)
-
-    def tiles(vectors: int) -> int:
-        return native.load(_TILES.format(R=R, C=vectors, lanes=lanes, dtype=c.dtype.name))
-
+    widths = {C, *(-(-len(width) // lanes) % C or C for _, width in blocks)}  # a block's last panel may be narrower
+    tiles = [_TILES.format(R=R, C=one, lanes=lanes, dtype=c.dtype.name) if one in widths else 0 for one in (1, 2, 3, 4)]
     b_down, b_across = b.strides[-2], b.strides[-1] if columns > 1 else 1
-    table = [tiles(C), len(stack) * len(blocks), terms, depth, C * lanes, rows > _FEW_ROWS and b_down > C * lanes]
+    table: list[int | str] = [
+        *tiles,
+        len(stack) * len(blocks),
+        terms,
+        depth,
+        C * lanes,
+        rows > _FEW_ROWS and b_down > C * lanes,
+    ]
     table += c.strides[-2], *a.strides[-2:], b_down, b_across
     for position, (height, width) in itertools.product(stack, blocks):
         table += len(height), len(width)
         for view, corner in ((c, (height.start, width.start)), (a, (height.start, 0)), (b, (0, width.start))):
             table.append(sum(map(operator.mul, position + corner, view.stretched(c.shape).strides)))
-        table.append(tiles(-(-len(width) // lanes) % C or C))
     source = _PANELS.format(lanes=lanes, dtype=c.dtype.name)
-    return Routine(source, tuple(table), depth * C * lanes, min(pieces, table[1]))
+    return Routine(source, tuple(table), depth * C * lanes, min(pieces, len(stack) * len(blocks)))
 
 
 def _blocks(rows: int, columns: int, height: int, width: int, count: int, tallest: int) -> list[tuple[range, range]]:

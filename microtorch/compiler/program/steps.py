@@ -92,10 +92,10 @@ Operand = View | Literal
 
 
 class Routine(NamedTuple):
-    """A kernel that is written by hand. After its piece and its views, it takes its table and some scratch memory."""
+    """A kernel that is written by hand. After its piece and its views, it takes some scratch memory and its table."""
 
     source: str
-    table: tuple[int, ...]
+    table: tuple[int | str, ...]  # the source of another kernel stands for its address
     scratch: int  # elements for each thread
     pieces: int
 
