@@ -260,7 +260,7 @@ def bernoulli(input: Tensor, *, generator: Source = None) -> Tensor:
 @composite
 def multinomial(input: Tensor, num_samples: int, replacement: bool = False, *, generator: Source = None) -> Tensor:
     """Indices drawn in proportion to the weights in a vector, or in each row of a matrix."""
-    weights, stream = input.numpy(force=True), stream_for(generator, input).on_host()
+    weights, stream = _on_host(input), stream_for(generator, input).on_host()
     dtypes.require_floating("multinomial", weights)
     if weights.ndim not in (1, 2) or num_samples < 1 or (not replacement and num_samples > weights.shape[-1]):
         raise RuntimeError(
@@ -323,7 +323,7 @@ def bernoulli_(self: Tensor, p: Any = 0.5, *, generator: Source = None) -> Tenso
     """Fill with 1 at probability `p`, a number or a tensor, and otherwise 0."""
     stream, chance = stream_for(generator, self), p
     if isinstance(p, TensorBase):
-        chance = devices.move(p._array, devices.cupy()) if isinstance(stream, GpuStream) else devices.to_host(p._array)
+        chance = devices.move(p._array, devices.cupy()) if isinstance(stream, GpuStream) else _on_host(p)
     if not np.all((chance >= 0) & (chance <= 1)):
         raise RuntimeError("bernoulli needs probabilities between 0 and 1")
     if not isinstance(p, TensorBase):
@@ -357,6 +357,10 @@ def in_memory_order(values: np.ndarray, array: Array) -> np.ndarray:
         return values.reshape(array.shape)
     outermost_first = sorted(range(array.ndim), key=lambda dim: -array.strides[dim])
     return values.reshape([array.shape[dim] for dim in outermost_first]).transpose(np.argsort(outermost_first).tolist())
+
+
+def _on_host(tensor: TensorBase) -> Array:
+    return tensor._array if devices.on_host(tensor._array) else devices.to_host(tensor._array)
 
 
 def _fill(tensor: Tensor, values: np.ndarray) -> Tensor:

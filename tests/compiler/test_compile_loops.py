@@ -73,6 +73,11 @@ BODIES = {
     "Adam by hand": f"{FORWARD}; model.zero_grad(); loss.backward()\nwith torch.no_grad():\n"
     " for i, p in enumerate(model.parameters()):\n"
     "  speeds[i] = 0.9 * speeds[i] + p.grad**2; p -= 0.01 * p.grad / (speeds[i].sqrt() + 0.1)",
+    "Variables": f"x, y = map(torch.autograd.Variable, (x, y)); {FORWARD}; loss.backward(); {UPDATE}",
+    "a graph that is retained": f"{FORWARD}; loss.backward(retain_graph=True); {UPDATE}",
+    "samples": "out = model(x); choice = torch.distributions.Categorical(logits=torch.cat([out, -out], 1))\n"
+    "rewards = torch.bernoulli(out.detach().sigmoid())[:, 0]\n"
+    f"(choice.log_prob(choice.sample()) * rewards).mean().backward(); {UPDATE}",
     "custom optimizer": f"{FORWARD}; loss.backward(); custom.step(); custom.zero_grad()",
 }
 
@@ -339,6 +344,23 @@ def test_a_recurrent_layer_that_follows_another_and_carries_its_state(layer):
 
     report = both_ways(scenario, script=True)
     assert report.share > 0.7 and not report.warnings
+
+
+def test_a_critic_that_is_frozen_while_its_generator_learns():
+    def scenario(wrap):
+        generator, critic = nn.Linear(3, 4), nn.Sequential(nn.Linear(4, 5), nn.Tanh(), nn.Linear(5, 1))
+        optimizers = {model: torch.optim.Adam(model.parameters(), 0.01) for model in (generator, critic)}
+        for _ in range(60):
+            fake = generator(torch.randn(8, 3))
+            for model, shown, sign in ((critic, fake.detach(), 1), (generator, fake, -1)):
+                critic.requires_grad_(model is critic)
+                model.zero_grad()
+                (sign * critic(shown).mean()).backward()
+                optimizers[model].step()
+        return [(param, param.grad) for model in optimizers for param in model.parameters()]
+
+    report = both_ways(scenario, script=True)
+    assert report.share > 0.75 and not report.warnings
 
 
 def test_generating_a_text_that_grows_compiles_the_model_and_learns_no_more():

@@ -91,6 +91,14 @@ x = second.weight.grad.data.new_ones(6, 4)
 first.weight.detach().numpy()[0] *= 0.9
 with torch.no_grad(): second.weight -= 0.01 * second.weight.grad
 first.bias.requires_grad_(not first.bias.requires_grad)
+second.requires_grad_(False); h = h + second(h).mean(); second.requires_grad_(True)
+first.requires_grad_(False); h = h + first(x)
+first.requires_grad_(True)
+loss.backward(retain_graph=True); optimizer.step(); kept_graph = out
+log.append(torch.autograd.grad(kept_graph.sum(), second.bias, retain_graph=True))
+x, labels = torch.autograd.Variable(x), torch.autograd.Variable(labels)
+log.append(torch.multinomial(out.detach().softmax(1), 1))
+h = h * torch.bernoulli(h.detach().sigmoid())
 second.weight.grad = None
 second.weight.grad.mul_(0.5)
 second.weight.grad = torch.ones(3, 5)

@@ -94,7 +94,7 @@ def _learn(session: Session, event: Event, result: Any, started: int, operands: 
 def _learn_writes(session: Session, event: Event, started: int, deferred: list[Any]) -> None:
     inputs = session.inputs
     for tensor, _, node in inputs.sources:
-        if tensor is not None and tensor._current_node() is not node:
+        if tensor is not None and (now := tensor.grad_fn) is not None and now is not node:
             session.policy.note_filled(base_of(tensor))
             raise Refusal("it writes values that require gradients into a tensor from outside the step")
     event.filled |= {one._mt_slot.family for one in deferred if one.requires_grad and not one._mt_slot.requires_grad}
@@ -124,10 +124,14 @@ def new_stop(session: Walk, key: bytes, held: list[Any]) -> Stop:
 
 
 def _has_usable_graph(tensors: list[Any]) -> bool:
-    """Whether a backward pass from one of `tensors` would come to no node that has been freed."""
+    """Whether a backward pass from one of `tensors` would find all that it needs, neither freed nor overwritten."""
     roots = [node for tensor in tensors if tensor is not None and (node := tensor.grad_fn) is not None]
     spent: set[Node | None] = set()
     for node in graph_behind(roots):
-        if node.saved is None or not spent.isdisjoint(node.parents):
+        if (
+            node.saved is None
+            or not spent.isdisjoint(node.parents)
+            or any(versions.changed_since(node, one) for one in node.saved)
+        ):
             spent.add(node)
     return not spent.issuperset(roots)

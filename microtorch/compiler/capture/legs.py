@@ -151,9 +151,9 @@ class EventWriter(_Leg):
             if number < self.first and description[-1] == SNAPSHOT:
                 self.guards.append(f"operands.is_unchanged(taken[{number}][4], taken[{number}][1])")
         found: list[str | None] = ["args[0]", "args[1]", "bool(args[2])"]
-        for _, number, *_ in self.event.arguments[4::2]:
+        for _, number, *_, is_leaf, _ in self.event.arguments[4::2]:
             leaf, node = self.field(number, 0), self.field(number, 2)
-            self.guards += [f"{leaf}._node is {node}", f"not {node}.hooks"]
+            self.guards += [f"{leaf}._node is {node}", *[f"not {node}.hooks"] * is_leaf]
             found += [None, f"{leaf}._grad"]
         self.body.append("session.has_backward = True")
         return found

@@ -103,11 +103,14 @@ class Inputs:
         array, node = tensor._array, tensor._node if tensor._base is None else tensor._current_node()
         if (known := self.known.get(id(tensor))) is not None:
             _, earlier_array, earlier_node = self.sources[known[1]]
-            if array is not earlier_array or node is not earlier_node:
-                raise Refusal("a tensor's .data or requires_grad changes within a step")
             if self.has_changed(known[1]):
                 raise Refusal("NumPy changes a tensor within a step")
-            return known
+            if array is earlier_array and node is earlier_node:
+                return known
+            # Frozen or thawed, as a GAN's critic is, it is another input. But no leaf may be two of them.
+            is_switched = (node is None) != (earlier_node is None) and node not in self.leaves.values()
+            if array is not earlier_array or not is_switched or self.owner.witness is not None:
+                raise Refusal("a tensor's .data or requires_grad changes within a step")
         if type(array) is not ndarray:
             raise Refusal("it uses the GPU, and only the CPU is compiled for")
         number = len(self.arrays)
@@ -146,6 +149,10 @@ class Inputs:
         return not is_unchanged(self.arrays[number], self.sources[number][1])
 
     def are_unchanged(self) -> bool:
+        """Whether each leaf has the node of its latest use, and each snapshot is still true."""
+        leaves = [tensor for tensor, _, node in self.sources if node is not None]
+        if any(leaf._node is not self.sources[self.known[id(leaf)][1]][2] for leaf in leaves):
+            return False
         return all(self.roots) or not any(map(self.has_changed, range(len(self.roots))))
 
     def let_go(self) -> None:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import operator
-import weakref
 from collections.abc import Callable, Hashable
 from typing import TYPE_CHECKING, Any
 
@@ -104,4 +103,6 @@ class Stop(Place):
         self.ends: list[int] = []  # the session's count of paths, at each of the latest that ended here
         self.count = 0
         self.misses = self.last_miss = 0  # how often no shortcut led here, and the count of paths at the last time
-        self.steady: dict[int, weakref.ref[Any]] | None = None  # the inputs that were the same at all those times
+        self.steady: dict[int, Any] | None = (
+            None  # the tensors, and their arrays, that were the same at all those times
+        )

@@ -51,7 +51,7 @@ class Session(Walk):
         super().__init__(name, self.consider)
         self.roots: dict[dtypes.dtype, Place] = {}
         self.place_count = 0
-        self.trained_shapes: set[Shape] = set()  # a tensor of such a shape may be the state of an update
+        self.trained_shapes: set[Shape] = set()  # a tensor of such a shape may be the state of an update by hand
         self.interceptor, self.own = self.intercept, vars(this_thread)
         self.depth = 0  # how many compiled functions are running; within them, ops on plain data are followed too
         self.is_everywhere = False  # whether to follow the program outside them too
@@ -225,6 +225,7 @@ class Session(Walk):
         self.inputs.let_go()
 
     def step(self, optimizer: Any) -> None:
+        self.trained_shapes.clear()
         is_alone = self.place is None and not self.depth and self.policy.latest is None  # not worth loading Numba for
         if is_alone or (arguments := training.arguments_for(optimizer)) is None:
             self.close()

@@ -54,11 +54,14 @@ class Waypoint:
 
 def note_visit(session: Any, end: Stop) -> None:
     """A path has ended that no shortcut covered. Now and then, write one from where it turned off."""
-    arrays, paths = [own for _, own, _ in session.inputs.sources[: end.input_count]], session.policy.paths
+    sources, paths = session.inputs.sources[: end.input_count], session.policy.paths
     if end.steady is None or paths > end.last_miss + _LONG_SERVICE:
-        end.steady, end.misses = dict(enumerate(map(weakref.ref, arrays))), 0
+        tensors = {number: source[:2] for number, source in enumerate(sources) if source[0] is not None}
+        end.steady, end.misses = {number: [*map(weakref.ref, pair)] for number, pair in tensors.items()}, 0
     else:
-        end.steady = {number: seen for number, seen in end.steady.items() if seen() is arrays[number]}
+        end.steady = {
+            number: seen for number, seen in end.steady.items() if all(a() is b for a, b in zip(seen, sources[number]))
+        }
         end.misses += end.is_compiled
     end.last_miss = paths
     if end.misses.bit_count() == 1:
