@@ -117,7 +117,9 @@ class Session(Walk):
         if found > _NEW or (isinstance(function, Op) and _is_users(type(function))):
             return True
         if not found:
-            return getattr(function, "__name__", "") in _DRAWS and _is_a_batch(args)
+            return getattr(function, "__name__", "") in _DRAWS and _is_a_batch(
+                args, self.place is not None and not self.has_backward
+            )
         if function is _CLONE and self.policy.will_be_filled(args[0]):
             return True
         # Outside compiled functions, work on plain data is taken to be preparing it.
@@ -332,10 +334,10 @@ class Session(Walk):
                     self.own.setdefault("interceptor", self.interceptor)
 
 
-def _is_a_batch(args: Sequence[Any]) -> bool:
+def _is_a_batch(args: Sequence[Any], is_within_a_step: bool) -> bool:
     """Whether a draw is of noise or rows for a step. A few numbers are likelier for an `if`, and millions for data."""
     sizes = args[-1] if args and isinstance(args[-1], (tuple, list)) else args
-    return all(type(size) is int for size in sizes) and 16 <= math.prod(sizes) <= 2**22
+    return all(type(size) is int for size in sizes) and (2 if is_within_a_step else 16) <= math.prod(sizes) <= 2**22
 
 
 def _is_no_start(function: Any) -> bool:
