@@ -53,7 +53,7 @@ def loop(piece, c, a, b, scratch, table):
                         for t in range(0, count, {lanes}):
                             square = offset(start, p * b_across + t), b_across, left - p, count - t
                             transpose((offset(panel, t * width + p), width) + square)
-                elif is_copied or left % {lanes}:
+                elif is_copied or (left % {lanes} and (terms - k - count) * b_down < {lanes}):  # it would read past `b`
                     for t in range(count):
                         for p in range(0, left, {lanes}):
                             copy((offset(panel, t * width + p), offset(start, t * b_down + p), left - p))

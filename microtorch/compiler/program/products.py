@@ -41,8 +41,9 @@ def _product(a: Tracer, b: Tracer) -> Tracer:
     if columns == 1 < rows and a.strides[-2] == a.itemsize:  # vectors run along the rows of a result
         return _product(b.swapaxes(-1, -2), a.swapaxes(-1, -2)).swapaxes(-1, -2)
     parts = math.gcd(terms, min(threads.get_num_threads(), threads.CORES, 2 * terms // max(rows, columns)) or 1)
-    if a.ndim == b.ndim == 2 and a.strides[0] == a.itemsize and parts > 1 and rows * columns * terms > _WORTH_SHARING:
-        # A weight's gradient sums over the batch. Each thread takes the rows that it has just made, and has in cache.
+    # A weight's gradient sums over the batch. Each thread takes the rows that it has just made, and has in cache.
+    is_long_sum = a.strides[0] == a.itemsize or terms > 16 * max(rows, columns)
+    if a.ndim == b.ndim == 2 and is_long_sum and parts > 1 and rows * columns * terms > _WORTH_SHARING:
         first, *others = _product(a.T.reshape(parts, -1, rows).swapaxes(1, 2), b.reshape(parts, -1, columns))
         return sum(others, first)
     out = recorder.lift(
