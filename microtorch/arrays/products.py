@@ -93,11 +93,11 @@ def _tiles(a: Shape, b: Shape, count: int, has_whole_rows: bool) -> list[tuple[A
         return [(part if is_cut[0] else ..., part if is_cut[1] else ..., part) for part in parts]
     return [
         ((..., rows, everything), (..., columns), (..., rows, columns))
-        for rows, columns in tiles_of(a[-2], b[-1], a[-1], count, has_whole_rows)
+        for rows, columns in _tiles_of(a[-2], b[-1], a[-1], count, has_whole_rows)
     ]
 
 
-def tiles_of(rows: int, columns: int, terms: int, count: int, has_whole_rows: bool) -> list[tuple[slice, slice]]:
+def _tiles_of(rows: int, columns: int, terms: int, count: int, has_whole_rows: bool) -> list[tuple[slice, slice]]:
     """`count` tiles of a result, shaped to read as little as may be; or more, if that spares BLAS a copy.
 
     It copies a right-hand matrix that `has_whole_rows` only for a large product, which does not pay for a few rows.

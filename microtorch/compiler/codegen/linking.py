@@ -138,9 +138,8 @@ def _call_for(group: Group, needed_later: Collection[Buffer]) -> Kernel | Step:
     if step.op == "call":
         return step
     routine = step.function or products.product(*step.views)
-    scratch = Buffer(
-        step.views[0].dtype, routine.scratch * (threads.CORES if routine.pieces > 1 else 1), name="scratch"
-    )
+    size = routine.scratch * (threads.CORES if routine.pieces > 1 else 1)
+    scratch = Buffer(step.views[0].dtype, size, name="scratch")
     callees = {at: one for at, one in enumerate(routine.table) if isinstance(one, str)}
     table = constant([0 if at in callees else one for at, one in enumerate(routine.table)], "table")
     return Kernel(routine.source, [ONLY_PIECE, *_pointers(step), (scratch, 0), table], routine.pieces, callees)

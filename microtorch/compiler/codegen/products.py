@@ -1,7 +1,6 @@
 """Matrix products. A panel of a few columns of `b` stays in the cache, while tiles of rows of `a` pass over it.
 
-The sizes are in a table, so a few kernels serve every shape. Each sum is added up in the same order however the work is
-cut, so the number of threads changes nothing.
+The sizes are in a table, so a few kernels serve every shape. BLAS spends longer rearranging a small product.
 """
 
 from __future__ import annotations
@@ -73,7 +72,8 @@ def product(c: View, a: View, b: View) -> Routine:
     (rows, columns), terms, stack = c.shape[-2:], a.shape[-1], list(np.ndindex(c.shape[:-2]))
     size, registers = native.vectors()
     lanes = size // c.dtype.itemsize
-    R, C = best_tile(rows, -(-columns // lanes) if columns <= 4 * lanes else 12, registers, 8, 4)
+    vectors = -(-columns // lanes) if columns <= 4 * lanes else 12  # of many, any width of tile takes its share
+    R, C = best_tile(rows, vectors, registers, most_rows=8, most_columns=4)
     depth = -(-terms // -(-terms // _DEEPEST_PANEL) // lanes) * lanes
     pieces = pieces_for(len(stack) * (rows * columns * terms // 4 + terms * (rows + columns)))
     count = -(-min(pieces, threads.get_num_threads()) // len(stack))  # each unit copies its panels anew
@@ -81,14 +81,8 @@ def product(c: View, a: View, b: View) -> Routine:
     widths = {C, *(-(-len(width) // lanes) % C or C for _, width in blocks)}  # a block's last panel may be narrower
     tiles = [_TILES.format(R=R, C=one, lanes=lanes, dtype=c.dtype.name) if one in widths else 0 for one in (1, 2, 3, 4)]
     b_down, b_across = b.strides[-2], b.strides[-1] if columns > 1 else 1
-    table: list[int | str] = [
-        *tiles,
-        len(stack) * len(blocks),
-        terms,
-        depth,
-        C * lanes,
-        rows > _FEW_ROWS and b_down > C * lanes,
-    ]
+    is_copied = rows > _FEW_ROWS and b_down > C * lanes
+    table: list[int | str] = [*tiles, len(stack) * len(blocks), terms, depth, C * lanes, is_copied]
     table += c.strides[-2], *a.strides[-2:], b_down, b_across
     for position, (height, width) in itertools.product(stack, blocks):
         table += len(height), len(width)

@@ -169,6 +169,7 @@ def matrix_tile(R: int, C: int, lanes: int) -> Any:
             v.prefetch(place, 1)
         with cgutils.for_range(builder, terms) as loop:
             factors, line = v.at(a, builder.mul(loop.index, a_across)), v.at(b, builder.mul(loop.index, b_down))
+            # A large `a` comes from far away, so each turn asks for a line of the tile after next.
             later_row = builder.add(builder.and_(loop.index, _WORD(7)), _WORD(16))
             v.prefetch(v.at(factors, builder.mul(later_row, a_down)), 2)
             inputs = [v.load(line, column * lanes, lanes) for column in range(C)]

@@ -166,7 +166,7 @@ class Tracer(devices.Proxy, np.lib.mixins.NDArrayOperatorsMixin):
         return float(self.item())
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
-        raise Refusal("it hands a tensor's values to NumPy, as .numpy() and ops such as multinomial or unique do")
+        raise Refusal("it hands a tensor's values to NumPy, as .numpy() and ops such as unique do")
 
     def nonzero(self) -> NoReturn:
         raise Refusal("a shape depends on a tensor's values")
