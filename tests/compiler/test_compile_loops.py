@@ -363,6 +363,23 @@ def test_a_critic_that_is_frozen_while_its_generator_learns():
     assert report.share > 0.75 and not report.warnings
 
 
+def test_lengths_that_come_in_no_order_are_soon_left_alone():
+    def scenario(wrap):
+        cell, followed = nn.RNNCell(2, 3), 0
+        for _ in range(600):
+            h = None
+            for letter in torch.randn(np.random.randint(3, 12), 2):
+                h = cell(letter, h)
+            (loss := h.sum()).backward()
+            loss.item()
+            followed += this_thread.interceptor is not None
+        assert followed < 40
+        return cell.weight_hh.grad
+
+    report = both_ways(scenario, script=True)
+    assert not report.paths and len(report.warnings) == 1
+
+
 def test_generating_a_text_that_grows_compiles_the_model_and_learns_no_more():
     sizes = []
 

@@ -51,7 +51,9 @@ class Policy:
     def has_earned_it(self, end: Stop) -> bool:
         """Count a path that ran eagerly. It is compiled once it is steady, or has cost as much as compiling would."""
         self.different_paths += not end.count
-        self.promising_events += end.length * (0 < end.count < _LONGEST_CYCLE)
+        is_out_of_turn = len(end.ends) > 1 and self.paths - end.ends[-1] != end.ends[-1] - end.ends[-2]
+        self.surprises += is_out_of_turn
+        self.promising_events += end.length * (0 < end.count < _LONGEST_CYCLE and not is_out_of_turn)
         end.count += 1
         # The more paths there are, the longer a run must be to be no accident.
         run = max(2, self.different_paths.bit_length() + (self.different_paths > 3))
