@@ -119,6 +119,11 @@ def test_tracing_a_function_that_leaves_a_block_open_does_not_open_another():
         assert microtorch.is_grad_enabled()
 
 
+def test_a_mean_keeps_its_dtype_in_another_thread():
+    x = microtorch.ones(8)
+    assert in_a_pool(lambda: microtorch.nn.functional.mse_loss(x, 2 * x)).dtype is microtorch.float32
+
+
 @pytest.fixture
 def reachable_blas():
     if not threadpoolctl.ThreadpoolController().select(user_api="blas").info():
