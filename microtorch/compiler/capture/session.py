@@ -117,10 +117,9 @@ class Session(Walk):
         if found > _NEW or (isinstance(function, Op) and _is_users(type(function))):
             return True
         if not found:
-            return getattr(function, "__name__", "") in _DRAWS and _is_a_batch(
-                args, self.place is not None and not self.has_backward
-            )
-        if function is _CLONE and self.policy.will_be_filled(args[0]):
+            is_within_a_step = self.place is not None and not self.has_backward
+            return getattr(function, "__name__", "") in _DRAWS and _is_a_batch(args, is_within_a_step)
+        if function is _CLONE and self.policy.will_be_filled(args[0]):  # which is how a path makes such a tensor
             return True
         # Outside compiled functions, work on plain data is taken to be preparing it.
         return (
