@@ -170,6 +170,11 @@ def get_num_threads() -> int:
     return cores.current()
 
 
+def usable() -> int:
+    """That number, but no more than there are cores."""
+    return min(cores.current(), CORES)
+
+
 def share_among(processes: int) -> None:
     """Take a fair share of the cores of a machine that runs so many processes, unless the user has chosen a number."""
     if not cores.is_chosen and "OMP_NUM_THREADS" not in os.environ:

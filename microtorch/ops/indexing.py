@@ -65,7 +65,7 @@ def _cut(input: Tensor, index: Index) -> Tensor:
         view = wrap(input._array[index])
     except IndexError:
         return subview(input, index)  # which explains it
-    view._base = input if input._base is None else base_of(input)
+    view._base = base_of(input)
     return view
 
 

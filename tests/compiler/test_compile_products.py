@@ -1,4 +1,4 @@
-"""The compiled matrix product against NumPy's, for each kind of processor, and the machine code that is kept."""
+"""The compiled matrix product against NumPy's, for each kind of processor."""
 
 import random
 

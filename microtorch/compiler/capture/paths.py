@@ -22,6 +22,18 @@ _MANY = 32
 class Slot:
     """A tensor that an event makes: its number along the path, and all that is known of it without its values."""
 
+    __slots__ = (
+        "session",
+        "number",
+        "family",
+        "shape",
+        "dtype",
+        "strides",
+        "is_contiguous",
+        "requires_grad",
+        "data_of",
+    )
+
     def __init__(self, session: Session, number: int, tensor: Tensor, family: int) -> None:
         self.session, self.number = session, number
         self.family = family  # a number that a tensor shares with its views
@@ -103,6 +115,4 @@ class Stop(Place):
         self.ends: list[int] = []  # the session's count of paths, at each of the latest that ended here
         self.count = 0
         self.misses = self.last_miss = 0  # how often no shortcut led here, and the count of paths at the last time
-        self.steady: dict[int, Any] | None = (
-            None  # the tensors, and their arrays, that were the same at all those times
-        )
+        self.steady: dict[int, Any] | None = None  # the tensors and arrays that were the same at all those times

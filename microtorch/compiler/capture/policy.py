@@ -20,6 +20,7 @@ KEEPS_CHANGING = "its ops, shapes or Python numbers keep changing, or its graph 
 _EVENTS_THAT_EARN = 50_000  # running this many eagerly takes about as long as compiling them
 MOST_SURPRISES, _MOST_PASSES = 10, 64  # after either, it is time to ask whether following the program pays
 _LONGEST_CYCLE = 8  # of paths that take turns, as in a GAN or when gradients are accumulated
+_MOST_EXCUSES = 8  # reviews that a new kind of filled tensor may put off; ragged ones never stop coming
 LONE_EVENT = 2  # the length of its path. Any number of such paths may come between two steps.
 _FIRST_REST = 256  # backward passes or calls; each rest is eight times as long as the one before
 
@@ -34,7 +35,7 @@ class Policy:
         self.promising_events = 0  # likewise: those eager ones whose path has begun to repeat
         self.rest, self.next_rest = 0, _FIRST_REST
         self.reasons: set[str] = set()  # why events were refused
-        self.filled: set[Any] = set()  # the shapes and dtypes of outside tensors that a step gave a gradient
+        self.filled_kinds: set[Any] = set()  # the shapes and dtypes of outside tensors that a step gave a gradient
         self.is_excused = self.has_warned = False
         self.latest: Stop | None = None  # where the last compiled path ended
 
@@ -64,11 +65,11 @@ class Policy:
 
     def note_filled(self, tensor: Tensor) -> None:
         """A path ended at a write such as `total += loss`. Next time it will make that tensor itself, and go on."""
-        self.is_excused |= not self.will_be_filled(tensor) and len(self.filled) < _LONGEST_CYCLE
-        self.filled.add((tensor.shape, tensor.dtype))
+        self.is_excused |= not self.will_be_filled(tensor) and len(self.filled_kinds) < _MOST_EXCUSES
+        self.filled_kinds.add((tensor.shape, tensor.dtype))
 
     def will_be_filled(self, tensor: Tensor) -> bool:
-        return bool(self.filled) and (tensor.shape, tensor.dtype) in self.filled
+        return bool(self.filled_kinds) and (tensor.shape, tensor.dtype) in self.filled_kinds
 
     def wants_rest(self) -> bool:
         """Count a backward pass or a call, and say whether to run eagerly for a while."""

@@ -74,7 +74,7 @@ class Results:
         # By slot number: tensors that need only a copy of their values; views; and those that need more than a node
         self.simple: list[tuple[int, np.ndarray, Any]] = []
         self.shared: list[int] = []
-        self.if_alone: dict[int, list[tuple[int, np.ndarray, Any]]] = {}  # a view is simple if no other one is held
+        self.if_alone: dict[int, tuple[int, np.ndarray, Any]] = {}  # a view is simple if no other one is held
         self.awkward: list[int] = []
 
     @staticmethod
@@ -112,7 +112,7 @@ class Results:
                 self.simple.append((number, values, node))
             else:
                 self.shared.append(number)
-                self.if_alone[number] = [(number, values, node)]
+                self.if_alone[number] = number, values, node
 
     def real(self, inputs: Inputs, held: list[Any]) -> dict[int, Any]:
         """Real tensors, by slot number. Those that are in `held` are filled in, and the others are made."""
@@ -155,7 +155,7 @@ class Results:
         leaves["now"], simple = tick(), self.simple
         if shared := self.shared and [number for number in self.shared if type(slots[number]()) is Deferred]:
             if len(shared) == 1 and shared[0] in self.if_alone:
-                simple = simple + self.if_alone[shared[0]]
+                simple = [*simple, self.if_alone[shared[0]]]
             else:
                 held = {self.slots[number]: tensor for number in shared if (tensor := slots[number]()) is not None}
                 self._fill(held, {}, _Arrays([]), lambda model: model and lazy_node(model, leaves))

@@ -1,4 +1,4 @@
-"""Writing a group of steps as a Python function for Numba: loops over flat pointers, whose sizes are constants."""
+"""Writing a group of steps as a Python function for Numba: loops over flat pointers, mostly of constant sizes."""
 
 from __future__ import annotations
 

@@ -15,7 +15,7 @@ _SHORTEST_RUN = 256  # of an innermost loop
 
 def pieces_for(work: int) -> int:
     """Into how many pieces to cut so much work."""
-    if work < 2 * _WORK_OF_A_PIECE or (count := min(threads.get_num_threads(), threads.CORES)) == 1:
+    if work < 2 * _WORK_OF_A_PIECE or (count := threads.usable()) == 1:
         return 1
     worth = work // _WORK_OF_A_PIECE
     return min(worth if worth < count else min(worth // count, _PIECES_A_THREAD) * count, MOST_PIECES)

@@ -112,7 +112,7 @@ class _Team:
     def run(self, driver: Callable[[Any], bool], arrays: Any) -> bool:
         """`driver(arrays)`, with as many helpers as `set_num_threads` allows."""
         with self.lock:
-            count = min(threads.get_num_threads(), threads.CORES)
+            count = threads.usable()
             while self.size < count:
                 self.hire()
             self.board[_THREADS] = count

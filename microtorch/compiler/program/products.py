@@ -40,7 +40,7 @@ def _product(a: Tracer, b: Tracer) -> Tracer:
         return (a[..., None] * b[..., None, :, :]).sum(-2)
     if columns == 1 < rows and a.strides[-2] == a.itemsize:  # vectors run along the rows of a result
         return _product(b.swapaxes(-1, -2), a.swapaxes(-1, -2)).swapaxes(-1, -2)
-    parts = math.gcd(terms, min(threads.get_num_threads(), threads.CORES, 2 * terms // max(rows, columns)) or 1)
+    parts = math.gcd(terms, min(threads.usable(), 2 * terms // max(rows, columns)) or 1)
     # A weight's gradient sums over the batch. Each thread takes the rows that it has just made, and has in cache.
     is_long_sum = a.strides[0] == a.itemsize or terms > 16 * max(rows, columns)
     if a.ndim == b.ndim == 2 and is_long_sum and parts > 1 and rows * columns * terms > _WORTH_SHARING:
